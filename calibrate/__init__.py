@@ -1,0 +1,1 @@
+"""From checkpoint to checked bundle, and the measurements that judge both."""

@@ -1,0 +1,95 @@
+"""The bundle format: a folder with a manifest, ONNX graphs and reference tensors."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from foveate.edge.errors import BundleError
+from foveate.edge.files import read_document
+from foveate.edge.geometry import Geometry
+from foveate.edge.steps import graph_names
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+# One plain name, so that a manifest cannot point outside its folder.
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
+Tau = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class TauRow(msgspec.Struct, frozen=True):
+    tau: Tau
+    top1: float  # percent
+    fixations: float
+    gmacs: float
+
+
+class TauTable(msgspec.Struct, frozen=True):
+    default_tau: Tau
+    rows: Annotated[list[TauRow], msgspec.Meta(min_length=1)]
+    source: str  # what the rows were measured on
+
+
+class Graph(msgspec.Struct, frozen=True):
+    file: FileName
+    precision: str
+    gmacs: float
+
+
+class Variant(msgspec.Struct, frozen=True):
+    name: str
+    graphs: dict[str, Graph]
+    table: TauTable
+    reference: FileName
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    foveate_format: int
+    description: str
+    target: str
+    labels: Annotated[list[str], msgspec.Meta(min_length=1)]
+    preprocessing: Literal["rgb-uint8-nhwc"]  # normalisation is part of each graph
+    geometry: Geometry
+    variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # the preferred one first
+    checksums: dict[FileName, str]
+    label_ids: list[str] = []  # other names for the labels' folders, such as WordNet ids
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def variant(self) -> Variant:
+        return self.manifest.variants[0]
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def open_bundle(folder: Path) -> Bundle:
+    if not folder.exists():
+        raise BundleError(f"{folder} does not exist. Give a bundle's folder, or `default`.")
+    if not (folder / MANIFEST).is_file():
+        raise BundleError(
+            f"{folder} is not a bundle: it has no {MANIFEST}. "
+            "`foveate quantize` makes one from a checkpoint."
+        )
+    manifest = read_document(folder / MANIFEST, Manifest, FORMAT)
+    for variant in manifest.variants:
+        if set(variant.graphs) != set(graph_names(manifest.geometry)):
+            raise BundleError(f"{folder} is damaged: its graphs do not match its geometry.")
+        for name in (variant.reference, *(graph.file for graph in variant.graphs.values())):
+            if not (folder / name).is_file():
+                raise BundleError(f"{folder} is damaged: {name} is missing. Copy it again.")
+            if checksum(folder / name) != manifest.checksums.get(name):
+                raise BundleError(f"{folder} is damaged: {name} fails its checksum. Copy it again.")
+    return Bundle(folder, manifest)

@@ -1,0 +1,108 @@
+"""Where a crop lies and how it is cut. Training, calibration and the camera loop all use this."""
+
+from typing import Annotated, NamedTuple
+
+import cv2
+import msgspec
+import numpy as np
+
+from foveate.edge.images import Image
+
+Pixels = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+class Aim(NamedTuple):
+    """A crop's top-left corner as a fraction of the room that is left, and its scale."""
+
+    u: float
+    v: float
+    s: float
+
+
+class Box(NamedTuple):
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @property
+    def side(self) -> int:
+        return self.x1 - self.x0
+
+    def shifted(self, x: int, y: int) -> "Box":
+        return Box(self.x0 + x, self.y0 + y, self.x1 + x, self.y1 + y)
+
+    def window(self, frame: Image) -> Image:
+        return frame[self.y0 : self.y1, self.x0 : self.x1]
+
+    def fractions(self, frame: Image) -> tuple[float, float, float, float]:
+        height, width = frame.shape[:2]
+        return self.x0 / width, self.y0 / height, self.x1 / width, self.y1 / height
+
+    def inner(self, ratio: float) -> "Box":
+        """The box with the same centre and `ratio` of the side."""
+        margin = min(round(self.side * (1 - ratio) / 2), (self.side - 1) // 2)
+        return Box(self.x0 + margin, self.y0 + margin, self.x1 - margin, self.y1 - margin)
+
+
+class Geometry(msgspec.Struct, frozen=True):
+    glance_size: tuple[Pixels, Pixels]  # width, height
+    max_fixations: Annotated[int, msgspec.Meta(ge=0, le=16)] = 0
+    crop_size: Pixels = 112
+    base_side: Share = 112 / 288  # of the frame's shorter side, at s = 1
+    detail_ratio: Share | None = None  # side of the inner detail crop, where there is one
+    photo_crop: Share | None = None  # photographs are cut to this central square first
+
+    def region(self, photo: Image) -> Box:
+        """The part of a photograph that the model is published to look at."""
+        height, width = photo.shape[:2]
+        if self.photo_crop is None:
+            return Box(0, 0, width, height)
+        return _square(photo, 0.5, 0.5, self.photo_crop)
+
+    def place(self, frame: Image, aim: Aim) -> Box:
+        return _square(frame, aim.u, aim.v, aim.s * self.base_side)
+
+    def base(self, frame: Image) -> tuple[float, float]:
+        """The base side as a share of this frame's width and of its height."""
+        height, width = frame.shape[:2]
+        side = self.base_side * min(height, width)
+        return side / width, side / height
+
+    def scale(self, frame: Image, box: Box) -> float:
+        return box.side / (self.base_side * min(frame.shape[:2]))
+
+    def view(self, frame: Image) -> Image:
+        return resize(frame, *self.glance_size)
+
+    def cut(self, frame: Image, box: Box) -> Image:
+        return resize(box.window(frame), self.crop_size, self.crop_size)
+
+
+def _square(frame: Image, u: float, v: float, share: float) -> Box:
+    height, width = frame.shape[:2]
+    side = max(1, round(min(share, 1) * min(height, width)))
+    x = round(min(max(u, 0), 1) * (width - side))
+    y = round(min(max(v, 0), 1) * (height - side))
+    return Box(x, y, x + side, y + side)
+
+
+def resize(image: Image, width: int, height: int) -> Image:
+    """Antialiased, from bilinear steps that never shrink by more than half.
+
+    OpenCV halves several times faster than it averages areas at any other ratio.
+    """
+    rows, columns = image.shape[:2]
+    while columns >= 2 * width and rows >= 2 * height:
+        columns, rows = columns // 2, rows // 2
+        image = cv2.resize(image, (columns, rows))
+    while columns > 4 * width or rows > 4 * height:
+        columns = columns // 2 if columns > 4 * width else columns
+        rows = rows // 2 if rows > 4 * height else rows
+        image = cv2.resize(image, (columns, rows))
+    if (columns, rows) == (width, height):
+        return np.ascontiguousarray(image)
+    if columns > width or rows > height:
+        image = cv2.resize(image, (2 * width, 2 * height))
+    return cv2.resize(image, (width, height))

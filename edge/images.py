@@ -1,0 +1,78 @@
+"""Finding, reading and writing pictures. In memory every picture is upright 8-bit RGB."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from foveate.edge.errors import ImageError
+from foveate.edge.files import write_bytes
+
+Image = np.ndarray
+MAX_FILE_BYTES = 512 * 2**20
+# HEIC cannot be decoded, but is listed so that a phone's photos are named, not passed over.
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .ppm .pgm .gif .avif .heic .heif".split()  # noqa: SIM905
+)
+
+
+def read_image(path: Path) -> Image:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ImageError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        bgr = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_COLOR)
+    except OSError as error:
+        raise ImageError(f"{path}: {error.strerror}") from None
+    except cv2.error:
+        raise ImageError(f"{path}: empty, or larger than the limit of one gigapixel") from None
+    if bgr is None:
+        raise ImageError(f"{path}: damaged, or not a JPEG, PNG, WebP, BMP or TIFF image")
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr)
+
+
+def write_image(path: Path, image: Image) -> None:
+    _, encoded = cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+    write_bytes(path, encoded.tobytes())
+
+
+def check_image(image: object) -> Image:
+    if not (
+        isinstance(image, np.ndarray)
+        and image.dtype == np.uint8
+        and image.ndim == 3
+        and image.shape[2] == 3
+        and image.size
+    ):
+        found = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image)
+        raise ImageError(f"Expected a path, a PIL image or uint8 RGB (height, width, 3): {found}")
+    return image
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key under which `2` comes before `10`."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """A folder's entries in natural order, without what file managers and notebooks leave."""
+    names = (entry.name for entry in os.scandir(folder))
+    kept = (name for name in names if not name.startswith(".") and name != "__MACOSX")
+    return [folder / name for name in sorted(kept, key=natural_order)]
+
+
+def find_files(
+    folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES, _above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
+    """Every matching file below `folder`. Links are followed, except back into themselves."""
+    real = folder.resolve()
+    if real in _above:
+        return
+    for entry in visible_entries(folder):
+        if entry.is_dir():
+            yield from find_files(entry, suffixes, (*_above, real))
+        elif entry.suffix.lower() in suffixes:
+            yield entry

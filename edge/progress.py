@@ -1,0 +1,44 @@
+"""Progress of long jobs, on stderr: a bar on a terminal, an occasional line in a log."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+from rich.markup import escape
+
+Item = TypeVar("Item")
+LOG_EVERY_S = 20
+log = logging.getLogger("foveate")
+
+
+def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    """Silent unless the `foveate` logger shows INFO, as the CLI makes it."""
+    if not log.isEnabledFor(logging.INFO) or total == 0:
+        yield from items
+    elif sys.stderr.isatty():
+        yield from progress.track(items, escape(description), total, console=Console(stderr=True))
+    else:
+        log.info("%s", description)
+        started = logged = time.monotonic()
+        for done, item in enumerate(items, 1):
+            yield item
+            if (now := time.monotonic()) - logged > LOG_EVERY_S:
+                logged = now
+                left = timedelta(seconds=round((now - started) * (total - done) / done))
+                log.info("%s: %d%%, %s left", description, 100 * done / total, left)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a live display swaps sys.stderr to print above itself.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def show_progress() -> None:
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)

@@ -1,0 +1,116 @@
+"""The step contract, and the one loop that every preset, backend and command goes through."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol
+
+import numpy as np
+
+from foveate.edge.errors import BundleError
+from foveate.edge.geometry import Aim, Box, Geometry
+from foveate.edge.images import Image
+
+Tensors = Mapping[str, np.ndarray]
+StopReason = Literal["tau", "last_step", "budget", "deadline"]
+GLANCE, ENCODE = "glance", "encode"
+
+
+def head_name(index: int) -> str:
+    return f"head{index + 1}"
+
+
+def graph_names(geometry: Geometry) -> list[str]:
+    heads = [head_name(index) for index in range(geometry.max_fixations)]
+    return [GLANCE, ENCODE, *heads] if heads else [GLANCE]
+
+
+class Backend(Protocol):
+    def run(self, graph: str, inputs: Tensors) -> Tensors:
+        """Run one graph on a batch of one. Inputs that the graph does not take are ignored."""
+
+
+@dataclass(frozen=True)
+class Belief:
+    """What is known after the glance and the fixations in `boxes`."""
+
+    outputs: Tensors
+    boxes: tuple[Box, ...] = ()
+    earlier: "Belief | None" = None
+
+    @cached_property
+    def stop_score(self) -> float:
+        logit = float(self.outputs["stop"].item())
+        if math.isnan(logit):
+            raise BundleError("The model's output is not a number. Quantize it again.")
+        # Bounded, so that tau 1 never stops early and tau 0 always does.
+        return 1 / (1 + math.exp(-min(max(logit, -30), 30)))
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        logits = self.outputs["logits"][0]
+        weights = np.exp(logits - logits.max())
+        return weights / weights.sum()
+
+    @property
+    def aim(self) -> Aim:
+        return Aim(*self.outputs["aim"][0].tolist())
+
+    def history(self) -> list["Belief"]:
+        return [*self.earlier.history(), self] if self.earlier else [self]
+
+
+def _row(*values: float) -> np.ndarray:
+    return np.array([values], np.float32)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Cuts what each graph needs from the full-resolution frame, and runs it."""
+
+    backend: Backend
+    geometry: Geometry
+
+    def glance(self, frame: Image) -> Belief:
+        inputs = {"view": self.geometry.view(frame)[None], "base": _row(*self.geometry.base(frame))}
+        return Belief(self.backend.run(GLANCE, inputs))
+
+    def fixate(self, frame: Image, belief: Belief, aim: Aim | None = None) -> Belief:
+        box = self.geometry.place(frame, aim or belief.aim)
+        inputs = {
+            "tokens": self._encode(frame, box, belief.outputs.get("context")),
+            "box": _row(*box.fractions(frame)),
+            "base": _row(*self.geometry.base(frame)),
+            "state": belief.outputs["state"],
+        }
+        if self.geometry.detail_ratio:
+            inner = box.inner(self.geometry.detail_ratio)
+            inputs["detail"] = self._encode(frame, inner, belief.outputs.get("detail_context"))
+        outputs = self.backend.run(head_name(len(belief.boxes)), inputs)
+        return Belief(outputs, (*belief.boxes, box), belief)
+
+    def _encode(self, frame: Image, box: Box, context: np.ndarray | None) -> np.ndarray:
+        inputs = {
+            "crop": self.geometry.cut(frame, box)[None],
+            "scale": _row(self.geometry.scale(frame, box)),
+        }
+        if context is not None:
+            inputs["context"] = context
+        return self.backend.run(ENCODE, inputs)["tokens"]
+
+
+Veto = Callable[[Belief], StopReason | None]
+
+
+def observe(
+    steps: Steps, frame: Image, belief: Belief, tau: float, veto: Veto | None = None
+) -> tuple[Belief, StopReason]:
+    """Fixate until the stop score reaches tau, the steps run out, or `veto` gives a reason."""
+    while len(belief.boxes) < steps.geometry.max_fixations:
+        if belief.stop_score >= tau:
+            return belief, "tau"
+        if veto and (reason := veto(belief)):
+            return belief, reason
+        belief = steps.fixate(frame, belief)
+    return belief, "last_step"

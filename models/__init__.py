@@ -1,0 +1,1 @@
+"""Networks, data and training. Importing the package itself needs no torch."""

@@ -1,0 +1,172 @@
+"""The images of one training run: checked, measured, shuffled and dealt into folds."""
+
+import hashlib
+import os
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from foveate.edge.errors import FoveateError, ImageError
+from foveate.edge.images import find_files, read_image, write_image
+from foveate.edge.progress import log, track
+from foveate.edge.video import VIDEO_SUFFIXES, sample_frames
+from foveate.models import folders
+from foveate.models.folders import Classes, Sample
+
+FOLDS = 5
+MIN_IMAGES = 2 * FOLDS
+VIDEO_FRAMES_PER_S = 2
+MAX_FRAMES_PER_VIDEO = 2000
+Sizes = dict[Path, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    labels: list[str]
+    label_ids: list[str]
+    samples: list[Sample]
+    folds: list[int]  # of each sample
+    validation: list[Sample]  # the user's own; never fitted on
+    aspect: float  # the median of width over height
+    short_side: int  # the median, in pixels
+
+    def fingerprint(self) -> str:
+        """Changes when an image, its label or its place in the order does."""
+        digest = hashlib.sha256(repr(self.labels).encode())
+        for path, label in (*self.samples, *self.validation):
+            stat = path.stat()
+            digest.update(repr((str(path.resolve()), label, stat.st_size, stat.st_mtime)).encode())
+        return digest.hexdigest()
+
+    def with_validation(self) -> "Dataset":
+        """Holds one fold out, unless the user brought a validation split."""
+        if self.validation:
+            return self
+        pairs = list(zip(self.samples, self.folds, strict=True))
+        kept = [(sample, fold) for sample, fold in pairs if fold != FOLDS - 1]
+        return replace(
+            self,
+            samples=[sample for sample, _ in kept],
+            folds=[fold for _, fold in kept],
+            validation=[sample for sample, fold in pairs if fold == FOLDS - 1],
+        )
+
+
+def measure(paths: Sequence[Path]) -> Sizes:
+    """The width and height of every readable image. The others are named and left out."""
+
+    def size(path: Path) -> tuple[int, int] | ImageError:
+        try:
+            height, width, _ = read_image(path).shape
+        except ImageError as error:
+            return error
+        return width, height
+
+    def results() -> Iterable[tuple[int, int] | ImageError]:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            for start in range(0, len(paths), 256):
+                yield from pool.map(size, paths[start : start + 256])
+
+    sizes = {}
+    for path, found in zip(paths, track(results(), "Checking images", len(paths)), strict=True):
+        if isinstance(found, ImageError):
+            log.warning("Leaving out %s", found)
+        else:
+            sizes[path] = found
+    return sizes
+
+
+def _readable_classes(folder: Path, sizes: Sizes) -> Classes:
+    found = folders.find_classes(folder)
+    sizes.update(measure([path for paths in found.values() for path in paths]))
+    classes = {name: [path for path in paths if path in sizes] for name, paths in found.items()}
+    for name in (name for name, paths in classes.items() if not paths):
+        log.warning("Leaving out the class %s: none of its images can be read.", folder / name)
+    return {name: paths for name, paths in classes.items() if paths}
+
+
+def labelled(
+    root: Path, seed: int, labels: Sequence[str] = (), label_ids: Sequence[str] = ()
+) -> Dataset:
+    """The classes are the folders' names, unless `labels` fixes them."""
+    sizes: Sizes = {}
+    classes = _readable_classes(folders.training_folder(root), sizes)
+    if len(classes) < 2:
+        raise FoveateError(f"Training needs two classes or more; {root} has {len(classes)}.")
+    labels = list(labels or classes)
+    held_out = folders.find_splits(root).get("val")
+    validation = _readable_classes(held_out, sizes) if held_out else {}
+    return _dataset(
+        labels,
+        list(label_ids),
+        folders.label_samples(classes, labels, label_ids),
+        folders.label_samples(validation, labels, label_ids),
+        sizes,
+        seed,
+    )
+
+
+def unlabelled_paths(source: Path, scratch: Path) -> list[Path]:
+    """The images under `source`, and frames of its videos, which are saved into `scratch`."""
+    if not source.exists():
+        raise FoveateError(f"{source} does not exist.")
+    folder = folders.training_folder(source) if source.is_dir() else None
+    paths = list(find_files(folder)) if folder else []
+    for video in find_files(folder, VIDEO_SUFFIXES) if folder else [source]:
+        stat = video.stat()
+        name = hashlib.sha256(repr((str(video.resolve()), stat.st_mtime)).encode()).hexdigest()
+        log.info("Taking frames from %s", video)
+        for index, frame in sample_frames(video, VIDEO_FRAMES_PER_S, MAX_FRAMES_PER_VIDEO):
+            paths.append(scratch / name[:16] / f"{index}.jpg")
+            if not paths[-1].exists():
+                write_image(paths[-1], frame)
+    if len(paths) > folders.MAX_IMAGES:
+        raise FoveateError(f"{source} has more than the limit of {folders.MAX_IMAGES:,} images.")
+    return paths
+
+
+def unlabelled(
+    source: Path, scratch: Path, seed: int, labels: list[str], label_ids: list[str]
+) -> Dataset:
+    sizes = measure(unlabelled_paths(source, scratch))
+    return _dataset(labels, label_ids, [Sample(path, None) for path in sizes], [], sizes, seed)
+
+
+def _dataset(
+    labels: list[str],
+    label_ids: list[str],
+    samples: list[Sample],
+    validation: list[Sample],
+    sizes: Sizes,
+    seed: int,
+) -> Dataset:
+    if len(samples) < MIN_IMAGES:
+        raise FoveateError(f"Training needs {MIN_IMAGES} images or more; found {len(samples)}.")
+    pairs = _deal(samples)
+    random.Random(seed).shuffle(pairs)
+    random.Random(seed).shuffle(validation)
+    return Dataset(
+        labels,
+        label_ids,
+        [sample for sample, _ in pairs],
+        [fold for _, fold in pairs],
+        validation,
+        statistics.median(width / height for width, height in sizes.values()),
+        statistics.median_low(map(min, sizes.values())),
+    )
+
+
+def _deal(samples: list[Sample]) -> list[tuple[Sample, int]]:
+    """Stratified folds. Neighbours by name stay together: bursts and video frames are alike."""
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.path.parent if sample.label is None else sample.label].append(sample)
+    return [
+        (sample, (turn + rank * FOLDS // len(group)) % FOLDS)
+        for turn, group in enumerate(groups.values())
+        for rank, sample in enumerate(group)
+    ]

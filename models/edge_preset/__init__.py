@@ -1,0 +1,1 @@
+"""The `edge` preset: two pretrained encoders under small aim, fusion and stop heads."""

@@ -1,0 +1,48 @@
+"""Fits a reader's classifier, and answers for the training images out of fold."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from foveate.models.cache import CHUNK, span
+from foveate.models.descent import best_sharpness
+from foveate.models.edge_preset.reader import Reader
+from foveate.models.edge_preset.ridge import FoldClassifiers, Rows
+from foveate.models.targets import Targets
+
+# For a chunk: features [images, views, features], and how well each view shows the subject.
+Views = Callable[[int], tuple[Tensor, Tensor]]
+# Logits for a chunk's features, from classifiers that did not see its images.
+HeldOut = Callable[[int, Tensor], Tensor]
+
+
+def fit_classifier(reader: Reader, views: Views, targets: Targets, version: object) -> HeldOut:
+    if reader.keeps_classifier:
+        return lambda _, logits: logits
+    cache = targets.cache
+    classifiers = FoldClassifiers(reader.blocks, targets.classes).to(cache.device)
+
+    def held_out(chunk: int, features: Tensor) -> Tensor:
+        return classifiers.out_of_fold(features, cache.folds(span(chunk)))
+
+    def stream() -> Iterator[Rows]:
+        for start in range(0, len(cache.data.samples), CHUNK):
+            chunk = start // CHUNK
+            (features, shown), target = views(chunk), targets.chunk(chunk)
+            weights = shown / shown.sum(1, keepdim=True) * target["weight"][:, None]
+            yield Rows(features, weights, target["scores"], cache.folds(span(chunk)))
+
+    @torch.no_grad()
+    def fit() -> None:
+        classifiers.fit(stream())
+        logits, probabilities = [], []
+        for chunk in cache.leading_chunks(targets.classes):
+            features, shown = views(chunk)
+            logits.append(held_out(chunk, features[range(len(shown)), shown.argmax(1)]))
+            probabilities.append(targets.chunk(chunk)["probabilities"])
+        classifiers.sharpen(best_sharpness(torch.cat(logits), torch.cat(probabilities)))
+
+    cache.fitted("classifier", (version, targets), classifiers, fit)
+    classifiers.install(reader.classifier)
+    return held_out

@@ -1,0 +1,124 @@
+"""Labelled folders as users bring them. Classes are matched by name, never by position."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from foveate.edge.errors import FoveateError
+from foveate.edge.images import IMAGE_SUFFIXES, find_files, natural_order, visible_entries
+from foveate.edge.progress import log
+
+MAX_IMAGES = 2_000_000
+SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+Classes = dict[str, list[Path]]
+
+
+class Sample(NamedTuple):
+    path: Path
+    label: int | None  # None where a teacher stands in for labels
+
+
+def class_key(name: str) -> str:
+    """Equal for names that differ only in letter case, outer spaces or how accents are stored."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def _has_images(folder: Path) -> bool:
+    return next(find_files(folder), None) is not None
+
+
+def _loose_images(folder: Path) -> list[Path]:
+    entries = visible_entries(folder)
+    return [path for path in entries if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
+
+
+def find_splits(root: Path) -> dict[str, Path]:
+    """The folder of each of `train`, `val` and `test`. A folder with no splits is all `train`."""
+    if not root.is_dir():
+        raise FoveateError(f"{root} is not a folder.")
+    folders = [entry for entry in visible_entries(root) if entry.is_dir() and _has_images(entry)]
+    named = [folder for folder in folders if class_key(folder.name) in SPLITS]
+    # Beside `bus` and `car`, a folder `train` that holds only pictures is a class.
+    nested = [f for f in named if any(e.is_dir() and _has_images(e) for e in visible_entries(f))]
+    if not nested and (len(named) < len(folders) or not named):
+        return {"train": root}
+    if others := [folder.name for folder in folders if folder not in named]:
+        raise FoveateError(
+            f"{root} holds both the split {nested[0].name!r} and {others[0]!r}, which is not a "
+            f"split. Move {others[0]!r} into a split, or give the path of one split."
+        )
+    splits: dict[str, Path] = {}
+    for folder in named:
+        if (first := splits.setdefault(SPLITS[class_key(folder.name)], folder)) != folder:
+            raise FoveateError(f"{first} and {folder} are the same split. Merge them.")
+    return splits
+
+
+def find_classes(folder: Path) -> Classes:
+    classes: Classes = {}
+    seen: dict[str, Path] = {}
+    count = 0
+    for entry in filter(Path.is_dir, visible_entries(folder)):
+        if not entry.name.isprintable() and any("\ud800" <= c <= "\udfff" for c in entry.name):
+            raise FoveateError(f"The name of {str(entry)!a} is not UTF-8. Rename it.")
+        if (first := seen.setdefault(class_key(entry.name), entry)) != entry:
+            raise FoveateError(f"{first} and {entry} name the same class. Merge or rename them.")
+        if paths := list(find_files(entry)):
+            classes[unicodedata.normalize("NFC", entry.name)] = paths
+        else:
+            log.warning("Leaving out the class %s: it has no images.", entry)
+        if (count := count + len(paths)) > MAX_IMAGES:
+            raise FoveateError(f"{folder} has more than the limit of {MAX_IMAGES:,} images.")
+    if not classes:
+        raise FoveateError(f"{folder} has no class folders with images, such as {folder}/cat/1.jpg.")
+    if loose := _loose_images(folder):
+        log.warning("Leaving out %d images that are in no class, such as %s.", len(loose), loose[0])
+    return dict(sorted(classes.items(), key=lambda item: natural_order(item[0])))
+
+
+def match_labels(names: Sequence[str], labels: Sequence[str], ids: Sequence[str] = ()) -> list[int]:
+    """The index of each name among `labels`, or among their other names `ids`."""
+    indices: dict[str, list[int]] = {}
+    for index, label in (*enumerate(labels), *enumerate(ids)):
+        indices.setdefault(class_key(label), []).append(index)
+    if unknown := [name for name in names if class_key(name) not in indices]:
+        raise FoveateError(
+            f"The model has no class named {', '.join(map(repr, unknown[:5]))}. "
+            f"Its {len(labels)} classes begin {', '.join(map(repr, labels[:5]))}."
+        )
+    matches = [indices[class_key(name)] for name in names]
+    for name, found in zip(names, matches, strict=True):
+        if len(set(found)) > 1:
+            raise FoveateError(f"The model has several classes named {name!r}. Use their ids.")
+    return [found[0] for found in matches]
+
+
+def label_samples(classes: Classes, labels: Sequence[str], ids: Sequence[str] = ()) -> list[Sample]:
+    matched = zip(classes.values(), match_labels(list(classes), labels, ids), strict=True)
+    return [Sample(path, label) for paths, label in matched for path in paths]
+
+
+def evaluation_samples(root: Path, labels: Sequence[str], ids: Sequence[str]) -> list[Sample]:
+    """From the `test` split, else from `val`, else from all there is."""
+    splits = find_splits(root)
+    folder = splits.get("test") or splits.get("val") or splits["train"]
+    if folder != root:
+        log.info("Using %s", folder)
+    return label_samples(find_classes(folder), labels, ids)
+
+
+def training_folder(root: Path) -> Path:
+    """Where images may be fitted on: never a `test` split."""
+    splits = find_splits(root)
+    if "train" not in splits:
+        raise FoveateError(f"{root} has {' and '.join(splits)} images, but no `train` folder.")
+    return splits["train"]

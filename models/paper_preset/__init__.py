@@ -1,0 +1,1 @@
+"""The `paper` preset: AdaptiveNN-DeiT-S and its four additions."""

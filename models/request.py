@@ -1,0 +1,53 @@
+"""What a user asks of a training run. Needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from foveate.edge.errors import FoveateError
+from foveate.models.paper_preset.recipes import recipe_named
+from foveate.models.spec import Switches, switches_named
+
+USUAL_VARIANTS = {"edge": "+S+EE", "paper": "Full+EE"}
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    out: Path
+    preset: str = "edge"
+    variant: str | None = None
+    epochs: int | None = None
+    teacher: str | None = None  # a timm classifier's name, or a checkpoint's folder
+    use_labels: bool = True
+    seed: int = 0
+    fine_tune: bool | None = None  # None: where there is a GPU
+    recipe: str | None = None
+    batch_size: int | None = None
+    glance_encoder: str | None = None
+    focus_encoder: str | None = None
+    cache: Path | None = None  # kept afterwards, unlike the default beside `out`
+
+    def __post_init__(self) -> None:
+        if self.preset not in USUAL_VARIANTS:
+            raise FoveateError(f"There is no preset {self.preset!r}. Choose edge or paper.")
+        _ = self.switches, self.recipe and recipe_named(self.recipe)
+        for name, count in (("--epochs", self.epochs), ("--batch-size", self.batch_size)):
+            if count is not None and count < 1:
+                raise FoveateError(f"{name} must be at least 1, not {count}.")
+        if not 0 <= self.seed < 2**32:
+            raise FoveateError(f"--seed must be between 0 and {2**32 - 1}.")
+        if self.preset == "edge" and self.recipe:
+            raise FoveateError("--recipe belongs to --preset paper.")
+        if self.preset == "paper" and (self.glance_encoder or self.fine_tune is not None):
+            raise FoveateError("--glance-encoder and --fine-tune belong to --preset edge.")
+        if not (self.use_labels or self.teacher):
+            raise FoveateError("Training without labels needs a teacher.")
+
+    @property
+    def switches(self) -> Switches:
+        return switches_named(self.variant or USUAL_VARIANTS[self.preset])
+
+    @property
+    def work_folder(self) -> Path:
+        out = self.out.resolve()
+        return self.cache or out.with_name(f".{out.name}.foveate-work")

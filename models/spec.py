@@ -1,0 +1,81 @@
+"""What a checkpoint says about itself: enough to rebuild its network. Needs no torch."""
+
+from typing import Literal
+
+import msgspec
+
+from foveate.edge.bundle import TauTable
+from foveate.edge.errors import FoveateError
+from foveate.edge.geometry import Geometry
+
+FORMAT = 1
+DESCRIPTION = "checkpoint.json"
+DETAIL_RATIO = 0.6
+
+
+class Switches(msgspec.Struct, frozen=True):
+    scale: bool = False
+    foveation: bool = False
+    detail: bool = False
+    early_exit: bool = False
+
+
+VARIANTS = {
+    "Orig": Switches(),
+    "+S": Switches(scale=True),
+    "+S+F": Switches(scale=True, foveation=True),
+    "+S+D": Switches(scale=True, detail=True),
+    "+S+F+D": Switches(scale=True, foveation=True, detail=True),
+    "Full+EE": Switches(scale=True, foveation=True, detail=True, early_exit=True),
+    "+S+EE": Switches(scale=True, early_exit=True),
+}
+
+
+def switches_named(name: str) -> Switches:
+    for known, switches in VARIANTS.items():
+        if known.lower().lstrip("+") == name.lower().replace(" ", "").lstrip("+"):
+            return switches
+    raise FoveateError(f"There is no variant {name!r}. Choose from {', '.join(VARIANTS)}.")
+
+
+class EdgeShape(msgspec.Struct, frozen=True, tag_field="preset", tag="edge"):
+    glance_encoder: str
+    focus_encoder: str | None = None  # None in a static network
+    scales: tuple[float, ...] = (1.0,)
+    # "pretrained" keeps the encoders' own classifiers; "fitted" has new ones.
+    classifier: Literal["pretrained", "fitted"] = "fitted"
+
+
+class PaperShape(msgspec.Struct, frozen=True, tag_field="preset", tag="paper"):
+    width: int = 384
+    depth: int = 12
+    state_depth: int = 8  # the glance block whose output is the state
+    head_depth: int = 4
+    attention_heads: int = 6
+    patch: int = 16
+    policy_widths: tuple[int, int, int] = (128, 1024, 512)
+    scale_range: tuple[float, float] = (0.4, 2.5)
+
+
+class Spec(msgspec.Struct, frozen=True):
+    shape: EdgeShape | PaperShape
+    labels: list[str]
+    geometry: Geometry
+    switches: Switches = Switches()
+    label_ids: list[str] = []  # other names for the labels' folders, such as WordNet ids
+
+    def summary(self) -> str:
+        if isinstance(self.shape, EdgeShape) and self.shape.focus_encoder is None:
+            return "static {} at {}x{}".format(self.shape.glance_encoder, *self.geometry.glance_size)
+        variant = next(name for name, known in VARIANTS.items() if known == self.switches)
+        if isinstance(self.shape, PaperShape):
+            return f"paper {variant}"
+        return f"edge {variant}: {self.shape.glance_encoder}, {self.shape.focus_encoder}"
+
+
+class Description(msgspec.Struct, frozen=True):
+    foveate_format: int
+    spec: Spec
+    table: TauTable
+    # "hub": the file holds the heads alone, and the encoders are downloaded by name.
+    encoders: Literal["stored", "hub"] = "stored"

@@ -1,0 +1,97 @@
+"""Fitting the stop heads, on rollouts over images that the classifier did not train on."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from foveate.edge.images import Image
+from foveate.models import crops
+from foveate.models.cache import Cache, Columns, concatenate
+from foveate.models.contract import NEVER_STOP, Step, StepModel
+from foveate.models.curves import Trace
+from foveate.models.descent import minimise
+from foveate.models.layers import StopHeads
+from foveate.models.rollout import HostFrames, rollout
+from foveate.models.targets import Targets
+
+EVEN_GAIN = 0.1  # the expected gain in accuracy at which a gain-based stop score is one half
+LEAST_GAIN = 0.002  # keeps the fit finite where looking again never helps
+
+
+class Rollouts(NamedTuple):
+    truth: Tensor
+    logits: Tensor  # [images, steps, classes]
+    cues: Tensor  # [images, steps, cues]
+    scales: Tensor  # [images, fixations]
+
+    def trace(self, stops: StopHeads | None) -> Trace:
+        stop = torch.full_like(self.logits[..., 0], NEVER_STOP)
+        if stops:
+            stop = stop_logits(stops, self.cues).detach().clamp(NEVER_STOP, -NEVER_STOP)
+        columns = self.truth, self.logits, stop.double().sigmoid(), self.scales
+        return Trace.of(*(column.cpu().numpy() for column in columns))
+
+
+def stop_logits(stops: StopHeads, cues: Tensor) -> Tensor:
+    return torch.cat([stops(step, cues[:, step]) for step in range(cues.shape[1])], 1)
+
+
+def rollout_columns(steps: list[Step], boxes: list[Tensor], base: Tensor) -> Columns:
+    return {
+        "logits": torch.stack([step.logits.float() for step in steps], 1),
+        "cues": torch.stack([base[:, :0] if s.cues is None else s.cues.float() for s in steps], 1),
+        "scales": torch.cat([base[:, :0], *(crops.scale_of(box, base) for box in boxes)], 1),
+    }
+
+
+def held_out_rollouts(model: StepModel, targets: Targets, version: object) -> Rollouts:
+    """`version` tells these weights from any others that the cache has met."""
+    cache: Cache = targets.cache
+    geometry = model.eval().spec.geometry
+
+    def compute(photos: list[Image], _: Columns) -> Columns:
+        frames = HostFrames([geometry.region(p).window(p) for p in photos], geometry, cache.device)
+        return rollout_columns(*rollout(model, frames), frames.base)
+
+    table = cache.table("held-out", "Reading held-out images", version, compute)
+    chunks = cache.leading_chunks(targets.classes * (geometry.max_fixations + 1))
+    rows = concatenate([table.chunk(c) | {"truth": targets.chunk(c)["truth"]} for c in chunks])
+    return Rollouts(**rows)
+
+
+def fit_to_correctness(stops: StopHeads, rollouts: Rollouts) -> None:
+    """The stop score is the chance that this step's prediction is right."""
+    right = rollouts.logits.argmax(2) == rollouts.truth[:, None]
+    _fit(stops, rollouts.cues, right[:, :-1].float().clamp(0.005, 0.995))
+
+
+def fit_to_gain(stops: StopHeads, rollouts: Rollouts) -> None:
+    """The stop score falls with the accuracy that looking again is expected to add.
+
+    Unlike confidence, that also stops on frames which no further look will settle. The last
+    step's probabilities stand in for half of each label, which lowers the noise.
+    """
+    predictions = rollouts.logits.argmax(2)
+    believed = rollouts.logits[:, -1].softmax(1).gather(1, predictions)
+    value = ((predictions == rollouts.truth[:, None]) + believed) / 2
+    gain = value.diff(dim=1)
+    gain[:, :-1] += gain[:, 1:] / 4  # a look may only pay by showing where to look next
+    _fit(stops, rollouts.cues, 1 - LEAST_GAIN - gain.clamp(max=1 - 2 * LEAST_GAIN))
+    stops.shared.bias.data -= math.log((1 - EVEN_GAIN) / EVEN_GAIN)
+
+
+def _fit(stops: StopHeads, cues: Tensor, targets: Tensor) -> None:
+    own_weights = [p for name, p in stops.own.named_parameters() if name.endswith("weight")]
+
+    def loss() -> Tensor:
+        logits = stop_logits(stops, cues)[:, :-1]
+        # Targets may pass 1, where a look did harm; the bound keeps the loss finite then.
+        fit = (F.softplus(logits) - targets * logits.clamp(max=8)).mean()
+        own = torch.cat(own_weights).square().sum()
+        shared = stops.hidden.weight.square().sum() + stops.shared.weight.square().sum()
+        return fit + (0.3 * own + 0.02 * shared) / len(cues)
+
+    minimise(stops.parameters(), loss, steps=600, rate=0.03)

@@ -1,0 +1,73 @@
+"""What a model is trained towards: labels, a teacher's answers, or both in equal parts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from foveate.edge.images import Image
+from foveate.models.cache import CHUNK, Cache, Columns, Table, span
+from foveate.models.contract import StepModel
+from foveate.models.folders import match_labels
+from foveate.models.rollout import HostFrames, rollout
+
+
+class Teacher(NamedTuple):
+    model: StepModel
+    identity: str  # changes when its weights do
+
+
+class Targets:
+    """Columns: `truth`, `probabilities`, `scores` for least squares, and a class `weight`."""
+
+    def __init__(self, cache: Cache, teacher: Teacher | None) -> None:
+        self.cache, self.teacher = cache, teacher
+        self.classes = len(cache.data.labels)
+        labels = [sample.label for sample in cache.data.samples]
+        self.labels = None if labels[0] is None else torch.tensor(labels, device=cache.device)
+        self.taught = self._ask(teacher) if teacher else None
+        self.class_weights = torch.ones(self.classes, device=cache.device)
+        if self.labels is not None:
+            # Halfway to equal classes: rare ones are heard, and common ones stay more likely.
+            weights = self.labels.bincount(minlength=self.classes).clamp(min=1).float().rsqrt()
+            self.class_weights = weights / weights[self.labels].mean()
+
+    def __repr__(self) -> str:
+        return f"Targets({self.taught})"
+
+    def _ask(self, teacher: Teacher) -> Table:
+        model, cache = teacher.model.to(self.cache.device), self.cache
+        spec, labels = model.spec, cache.data.labels
+        same = labels == spec.labels
+        shared = slice(None) if same else match_labels(labels, spec.labels, spec.label_ids)
+
+        def compute(frames: list[Image], _: Columns) -> Columns:
+            steps, _boxes = rollout(model, HostFrames(frames, spec.geometry, cache.device))
+            return {"logits": steps[-1].logits[:, shared]}
+
+        return cache.table("teacher", "Asking the teacher", teacher.identity, compute)
+
+    def chunk(self, chunk: int) -> Columns:
+        probabilities, scores = [], []
+        if self.taught:
+            logits = self.taught.chunk(chunk)["logits"]
+            truth, centred = logits.argmax(1), logits - logits.mean(1, keepdim=True)
+            probabilities.append(logits.softmax(1))
+            # Beside one-hot labels the teacher's scores must be of the same size.
+            size = 1 if self.labels is None else centred.amax(1, keepdim=True).clamp(min=1)
+            scores.append(centred / size)
+        if self.labels is not None:
+            truth = self.labels[span(chunk)]
+            probabilities.append(F.one_hot(truth, self.classes).float())
+            scores.append(probabilities[-1])
+        return {
+            "truth": truth,
+            "probabilities": torch.stack(probabilities).mean(0),
+            "scores": torch.stack(scores).mean(0),
+            "weight": self.class_weights[truth],
+        }
+
+    def probabilities(self, rows: Sequence[int]) -> Tensor:
+        return torch.stack([self.chunk(r // CHUNK)["probabilities"][r % CHUNK] for r in rows])
