@@ -13,6 +13,7 @@ from foveate.edge.geometry import Geometry
 from foveate.edge.steps import graph_names
 
 FORMAT = 1
+NEGLIGIBLE_POINTS = 0.2
 MANIFEST = "manifest.json"
 # One plain name, so that a manifest cannot point outside its folder.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
@@ -23,13 +24,19 @@ class TauRow(msgspec.Struct, frozen=True):
     tau: Tau
     top1: float  # percent
     fixations: float
+    fixated: float  # the share of frames that take any
     gmacs: float
 
 
 class TauTable(msgspec.Struct, frozen=True):
     default_tau: Tau
-    rows: Annotated[list[TauRow], msgspec.Meta(min_length=1)]
+    rows: list[TauRow]  # by rising tau; a static network needs none
     source: str  # what the rows were measured on
+
+    def cheapest_of_the_best(self) -> float:
+        """The lowest tau that gives up almost none of the table's best accuracy."""
+        enough = max((row.top1 for row in self.rows), default=0) - NEGLIGIBLE_POINTS
+        return next((row.tau for row in self.rows if row.top1 >= enough), self.default_tau)
 
 
 class Graph(msgspec.Struct, frozen=True):
@@ -87,6 +94,8 @@ def open_bundle(folder: Path) -> Bundle:
     for variant in manifest.variants:
         if set(variant.graphs) != set(graph_names(manifest.geometry)):
             raise BundleError(f"{folder} is damaged: its graphs do not match its geometry.")
+        if manifest.geometry.max_fixations and not variant.table.rows:
+            raise BundleError(f"{folder} is damaged: its tau table is empty.")
         for name in (variant.reference, *(graph.file for graph in variant.graphs.values())):
             if not (folder / name).is_file():
                 raise BundleError(f"{folder} is damaged: {name} is missing. Copy it again.")

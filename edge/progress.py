@@ -7,10 +7,6 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import TypeVar
 
-from rich import progress
-from rich.console import Console
-from rich.markup import escape
-
 Item = TypeVar("Item")
 LOG_EVERY_S = 20
 log = logging.getLogger("foveate")
@@ -21,7 +17,10 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
     if not log.isEnabledFor(logging.INFO) or total == 0:
         yield from items
     elif sys.stderr.isatty():
-        yield from progress.track(items, escape(description), total, console=Console(stderr=True))
+        from rich import progress
+        from rich.console import Console
+
+        yield from progress.track(items, description, total, console=Console(stderr=True))
     else:
         log.info("%s", description)
         started = logged = time.monotonic()

@@ -6,38 +6,17 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from foveate.edge.bundle import TauTable, open_bundle
 from foveate.edge.errors import FoveateError
-from foveate.edge.geometry import Box
 from foveate.edge.images import Image, check_image, read_image
 from foveate.edge.ort_backend import OrtBackend, OrtGraph
-from foveate.edge.steps import ENCODE, GLANCE, Belief, Steps, StopReason, head_name, observe
+from foveate.edge.records import Guess, Result, StopReason
+from foveate.edge.steps import ENCODE, GLANCE, Belief, Steps, head_name, observe
 
 TOP_LABELS = 5
 MAX_THREADS = 256
-
-
-class Guess(msgspec.Struct, frozen=True):
-    label: str
-    class_index: int
-    confidence: float
-
-
-class Result(msgspec.Struct, frozen=True, kw_only=True):
-    time: float  # Unix seconds
-    label: str
-    class_index: int
-    confidence: float
-    top: list[Guess]
-    fixations: list[Box]  # in frame pixels
-    scales: list[float]  # one for each fixation
-    stop_scores: list[float]  # after the glance, and after each fixation
-    stop_reason: StopReason
-    tau: float
-    latency_ms: float
 
 
 def check_tau(tau: float) -> float:
@@ -63,6 +42,7 @@ class Recognizer:
     table: TauTable
     gmacs: dict[str, float]  # of each graph
     description: str
+    threads: int = 1
 
     @classmethod
     def from_bundle(cls, folder: Path, threads: int = 1) -> "Recognizer":
@@ -78,6 +58,7 @@ class Recognizer:
             bundle.variant.table,
             {name: graph.gmacs for name, graph in graphs.items()},
             f"{manifest.description} ({bundle.variant.name})",
+            threads,
         )
 
     def tau_or_default(self, tau: float | None) -> float:

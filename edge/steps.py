@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from foveate.edge.errors import BundleError
 from foveate.edge.geometry import Aim, Box, Geometry
 from foveate.edge.images import Image
+from foveate.edge.records import StopReason
 
 Tensors = Mapping[str, np.ndarray]
-StopReason = Literal["tau", "last_step", "budget", "deadline"]
 GLANCE, ENCODE = "glance", "encode"
 
 

@@ -75,4 +75,7 @@ def batches(
         pin_memory=on_gpu,
     )
     for indices, frames, base in loader:
-        yield indices.tolist(), DeviceFrames(frames.to(cache.device), base.to(cache.device), geometry)
+        yield (
+            indices.tolist(),
+            DeviceFrames(frames.to(cache.device), base.to(cache.device), geometry),
+        )

@@ -14,9 +14,15 @@ from foveate.models import hub
 from foveate.models.contract import StepModel
 from foveate.models.edge_preset.model import EdgeModel, StaticModel
 from foveate.models.paper_preset.model import PaperModel
-from foveate.models.spec import DESCRIPTION, FORMAT, Description, EdgeShape, PaperShape, Spec
-
-WEIGHTS = "weights.safetensors"
+from foveate.models.spec import (
+    DESCRIPTION,
+    FORMAT,
+    WEIGHTS,
+    Description,
+    EdgeShape,
+    PaperShape,
+    Spec,
+)
 
 
 class Checkpoint(NamedTuple):
@@ -71,3 +77,8 @@ def timm_classifier(name: str) -> StepModel:
     geometry = Geometry(configuration.input_size[:0:-1], photo_crop=min(configuration.crop_pct, 1))
     spec = Spec(EdgeShape(name, classifier="pretrained"), labels, geometry, label_ids=ids)
     return build(spec, pretrained=True).eval()
+
+
+def published(name: str) -> Checkpoint:
+    """A timm classifier as a static checkpoint. Nothing has been measured for its table."""
+    return Checkpoint(timm_classifier(name), TauTable(1.0, [], "none"))

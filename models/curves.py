@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveate.edge.bundle import TauRow, TauTable
+from foveate.edge.bundle import TauRow
 
 TAUS = [step / 100 for step in range(101)]
-NEGLIGIBLE_POINTS = 0.2
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,9 @@ class Trace:
     @classmethod
     def join(cls, parts: Sequence["Trace"]) -> "Trace":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def take(self, rows: np.ndarray) -> "Trace":
+        return Trace(*(column[rows] for column in vars(self).values()))
 
     @property
     def correct(self) -> np.ndarray:
@@ -70,20 +72,14 @@ def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, floa
     return float(difference.mean()), 1.96 * float(difference.std() / np.sqrt(len(difference)))
 
 
-def tau_table(trace: Trace, gmacs: Sequence[float], default_tau: float, source: str) -> TauTable:
+def tau_rows(trace: Trace, gmacs: Sequence[float]) -> list[TauRow]:
     def row(tau: float) -> TauRow:
         exits = trace.exits(tau)
-        figures = percent(at(trace.correct, exits)), float(exits.mean()), mean_cost(gmacs, exits)
-        return TauRow(tau, *(round(figure, 3) for figure in figures))
+        top1, cost = percent(at(trace.correct, exits)), mean_cost(gmacs, exits)
+        figures = top1, exits.mean(), (exits > 0).mean(), cost
+        return TauRow(tau, *(round(float(figure), 3) for figure in figures))
 
-    return TauTable(default_tau, [row(tau) for tau in (TAUS if len(gmacs) > 1 else [1.0])], source)
-
-
-def best_tau(trace: Trace, costs: Sequence[float], budget: float = np.inf) -> float:
-    """The lowest tau that gives up almost none of the accuracy that `budget` can buy."""
-    affordable = [tau for tau in TAUS if mean_cost(costs, trace.exits(tau)) <= budget] or [0.0]
-    top1 = {tau: percent(trace.correct_at(tau)) for tau in affordable}
-    return next(tau for tau in affordable if top1[tau] >= max(top1.values()) - NEGLIGIBLE_POINTS)
+    return [row(tau) for tau in (TAUS if len(gmacs) > 1 else [1.0])]
 
 
 def stop_rule_curves(trace: Trace, costs: Sequence[float]) -> dict[str, np.ndarray]:

@@ -79,7 +79,9 @@ def find_classes(folder: Path) -> Classes:
         if (count := count + len(paths)) > MAX_IMAGES:
             raise FoveateError(f"{folder} has more than the limit of {MAX_IMAGES:,} images.")
     if not classes:
-        raise FoveateError(f"{folder} has no class folders with images, such as {folder}/cat/1.jpg.")
+        raise FoveateError(
+            f"{folder} has no class folders with images, such as {folder}/cat/1.jpg."
+        )
     if loose := _loose_images(folder):
         log.warning("Leaving out %d images that are in no class, such as %s.", len(loose), loose[0])
     return dict(sorted(classes.items(), key=lambda item: natural_order(item[0])))

@@ -10,6 +10,7 @@ from foveate.edge.geometry import Geometry
 
 FORMAT = 1
 DESCRIPTION = "checkpoint.json"
+WEIGHTS = "weights.safetensors"
 DETAIL_RATIO = 0.6
 
 
@@ -66,7 +67,9 @@ class Spec(msgspec.Struct, frozen=True):
 
     def summary(self) -> str:
         if isinstance(self.shape, EdgeShape) and self.shape.focus_encoder is None:
-            return "static {} at {}x{}".format(self.shape.glance_encoder, *self.geometry.glance_size)
+            return "static {} at {}x{}".format(
+                self.shape.glance_encoder, *self.geometry.glance_size
+            )
         variant = next(name for name, known in VARIANTS.items() if known == self.switches)
         if isinstance(self.shape, PaperShape):
             return f"paper {variant}"

@@ -7,7 +7,7 @@ import msgspec
 import torch
 from accelerate import Accelerator
 
-from foveate.edge.bundle import checksum
+from foveate.edge.bundle import TauTable, checksum
 from foveate.edge.errors import FoveateError
 from foveate.edge.recognizer import cumulative_costs
 from foveate.models import checkpoint, curves, dataset, default, hub, stopping
@@ -22,7 +22,7 @@ from foveate.models.paper_preset import stages
 from foveate.models.paper_preset.model import WARM_START, PaperModel, published_geometry
 from foveate.models.paper_preset.recipes import recipe_named
 from foveate.models.request import Request
-from foveate.models.spec import EdgeShape, PaperShape, Spec
+from foveate.models.spec import WEIGHTS, EdgeShape, PaperShape, Spec
 from foveate.models.stopping import Rollouts
 from foveate.models.targets import Targets, Teacher
 
@@ -54,26 +54,31 @@ def step_costs(model: StepModel) -> tuple[list[float], list[float]]:
     return gmacs, milliseconds
 
 
-def finish(model: StepModel, rollouts: Rollouts, source: str, budgets: dict[float, float]) -> Trained:
+def finish(
+    model: StepModel, rollouts: Rollouts, source: str, budgets: dict[float, float]
+) -> Trained:
     """`budgets` maps estimated costs to the top-1 that makes each enough; the last always is."""
     trace = rollouts.trace(getattr(model, "stops", None))
     gmacs, costs = step_costs(model)
-    tau = 1.0
+    rows, tau = curves.tau_rows(trace, gmacs), 1.0
     for budget, enough in budgets.items() if model.spec.switches.early_exit else ():
-        tau = curves.best_tau(trace, costs, budget)
+        affordable = [r for r in rows if curves.mean_cost(costs, trace.exits(r.tau)) <= budget]
+        tau = TauTable(0.0, affordable, source).cheapest_of_the_best()
         if curves.percent(trace.correct_at(tau)) > enough:
             break
-    table = curves.tau_table(trace, gmacs, tau, f"{len(trace.truth)} {source}")
+    table = TauTable(tau, rows, f"{len(trace.truth)} {source}")
     return Trained(Checkpoint(model, table), trace, costs)
 
 
 def load_teacher(name: str) -> Teacher:
     if Path(name).exists():
-        return Teacher(checkpoint.load(Path(name)).model, checksum(Path(name) / checkpoint.WEIGHTS))
+        return Teacher(checkpoint.load(Path(name)).model, checksum(Path(name) / WEIGHTS))
     try:
         hub.configuration(name)
     except FoveateError:
-        raise FoveateError(f"The teacher {name!r} is neither a checkpoint nor a timm model.") from None
+        raise FoveateError(
+            f"The teacher {name!r} is neither a checkpoint nor a timm model."
+        ) from None
     model = checkpoint.timm_classifier(name)
     # A teacher must see all that its student can be asked about.
     whole = msgspec.structs.replace(model.spec.geometry, photo_crop=None)
@@ -92,7 +97,9 @@ def train(request: Request, accelerator: Accelerator) -> Outcome:
         names = teacher.model.spec.labels, teacher.model.spec.label_ids
         data = dataset.unlabelled(request.data, request.work_folder, request.seed, *names)
     on_gpu = accelerator.device.type == "cuda"
-    fine_tune = request.preset == "paper" or (on_gpu if request.fine_tune is None else request.fine_tune)
+    fine_tune = request.preset == "paper" or (
+        on_gpu if request.fine_tune is None else request.fine_tune
+    )
     data = data.with_validation() if fine_tune else data
     cache = Cache(request.work_folder, data, request.seed, accelerator)
     targets = Targets(cache, teacher)
@@ -112,7 +119,9 @@ def _train_paper(request: Request, targets: Targets, held_out: Targets, on_gpu: 
         exit_epochs = max(1, round(request.epochs * recipe.exit_epochs / recipe.epochs))
         recipe = recipe._replace(epochs=request.epochs, exit_epochs=exit_epochs)
     shape = PaperShape(attention_heads=6 if recipe.warm_start else 8)
-    model = PaperModel(Spec(shape, data.labels, published_geometry(switches), switches, data.label_ids))
+    model = PaperModel(
+        Spec(shape, data.labels, published_geometry(switches), switches, data.label_ids)
+    )
     start = request.focus_encoder or WARM_START
     if recipe.warm_start:
         model.warm_start(start)
@@ -125,7 +134,9 @@ def _edge_shape(request: Request, data: dataset.Dataset) -> EdgeShape:
     chosen = request.glance_encoder or request.focus_encoder
     if not chosen and data.label_ids == hub.class_names(GLANCE_ENCODER)[1]:
         return default.SHAPE  # a few hundred images cannot teach a thousand classes anew
-    return EdgeShape(request.glance_encoder or GLANCE_ENCODER, request.focus_encoder or FOCUS_ENCODER)
+    return EdgeShape(
+        request.glance_encoder or GLANCE_ENCODER, request.focus_encoder or FOCUS_ENCODER
+    )
 
 
 def _train_edge(

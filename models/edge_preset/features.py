@@ -25,7 +25,9 @@ def whole_frames(
 
     def compute(frames: list[Image], _: Columns) -> Columns:
         batch = HostFrames(frames, geometry, cache.device)
-        precision: AbstractContextManager = cache.accelerator.autocast() if reduced else nullcontext()
+        precision: AbstractContextManager = (
+            cache.accelerator.autocast() if reduced else nullcontext()
+        )
         with precision:
             pooled, cells = reader.backbone(batch.view())
         return {"pooled": pooled.half(), "cells": cells.half()}
@@ -97,7 +99,9 @@ class Crops:
             return _stack(looks) | {"base": batch.base}
 
         made_from = self.version, policy_version
-        return self.cache.table("followed", "Following the policy", made_from, compute, self.glances)
+        return self.cache.table(
+            "followed", "Following the policy", made_from, compute, self.glances
+        )
 
     def details(self, crops: Table) -> Table | None:
         """The inner detail crops of another table's crops, where the model takes them."""

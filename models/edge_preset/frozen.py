@@ -56,7 +56,9 @@ def fit(shape: EdgeShape, switches: Switches, targets: Targets, epochs: int) -> 
     followed_crops = crops.follow(version)
     followed = replay([explored, (followed_crops, crops.details(followed_crops))])
     log.info("Learning to combine looks and to stop")
-    version = cache.fitted("fusion", version, model.fusion, partial(heads.fit_fusion, followed, epochs))
+    version = cache.fitted(
+        "fusion", version, model.fusion, partial(heads.fit_fusion, followed, epochs)
+    )
     with torch.no_grad():
         boxes, base = followed.rows["box"].unbind(1), followed.rows["base"]
         columns = stopping.rollout_columns(followed.in_order(), list(boxes), base)
@@ -93,7 +95,9 @@ def _fit_glance(
     glances = features.whole_frames(
         cache, glancer, shape.glance_encoder, model.spec.geometry, "Glancing", reduced=False
     )
-    fit_probe = partial(probes.fit_glance_probe, glancer, glances, survey.model.reader, survey.table)
+    fit_probe = partial(
+        probes.fit_glance_probe, glancer, glances, survey.model.reader, survey.table
+    )
     version = cache.fitted("glance-probe", (glances, survey.version), glancer.probe, fit_probe)
     count = survey.layout.glance_views
     windows = features.glance_windows(cache, model, count, version) if count else None

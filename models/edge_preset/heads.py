@@ -51,10 +51,14 @@ class Replay:
     def losses_after_each_crop(self, index: int, step: Step) -> Tensor:
         """[images, crops]"""
         model, crops = self.model, self.rows["box"].shape[1]
-        flat = {n: self.rows[n].flatten(0, 1) for n in ("tokens", "box", "detail") if n in self.rows}
+        flat = {
+            n: self.rows[n].flatten(0, 1) for n in ("tokens", "box", "detail") if n in self.rows
+        }
         each = {n: self.rows[n].repeat_interleave(crops, 0) for n in ("base", "probabilities")}
         pool = Pool(*(p.repeat_interleave(crops, 0) for p in model.unpack_state(step.state).pool))
-        look, _ = model.look(flat["tokens"], flat.get("detail"), scale_of(flat["box"], each["base"]))
+        look, _ = model.look(
+            flat["tokens"], flat.get("detail"), scale_of(flat["box"], each["base"])
+        )
         logits = model.fusion.logits(index + 1, model.fusion.add(pool, look))
         return F.cross_entropy(logits, each["probabilities"], reduction="none").view(-1, crops)
 
@@ -76,7 +80,9 @@ def fit_policy(explored: Replay, epochs: int) -> None:
                 logits=step.scores.gather(1, batch.rows["candidate"])
             )
             after = batch.losses_after_each_crop(index, step).clamp(max=WORST_LOSS)
-            total = total + ((choice.probs * after).sum(1) - ENTROPY_BONUS * choice.entropy()).mean()
+            total = (
+                total + ((choice.probs * after).sum(1) - ENTROPY_BONUS * choice.entropy()).mean()
+            )
             step = batch.take(index, step, choice.sample())
             total = total + batch.loss(step)
         return total

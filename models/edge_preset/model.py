@@ -17,7 +17,9 @@ from foveate.models.spec import EdgeShape, Spec
 STOP_CUES = CERTAINTY_CUES + LOOK_CUES + 1
 
 
-def _reader(spec: Spec, name: str, size: tuple[int, int], pretrained: bool, deep_probe: bool = False) -> Reader:
+def _reader(
+    spec: Spec, name: str, size: tuple[int, int], pretrained: bool, deep_probe: bool = False
+) -> Reader:
     assert isinstance(spec.shape, EdgeShape)
     classes = len(spec.labels) if spec.shape.classifier == "fitted" else None
     return Reader(name, size, classes, pretrained, deep_probe)
@@ -27,7 +29,9 @@ class StaticModel(StepModel):
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__(spec)
         assert isinstance(spec.shape, EdgeShape)
-        self.reader = _reader(spec, spec.shape.glance_encoder, spec.geometry.glance_size, pretrained)
+        self.reader = _reader(
+            spec, spec.shape.glance_encoder, spec.geometry.glance_size, pretrained
+        )
 
     def glance(self, view: Tensor, base: Tensor) -> Step:
         logits = self.reader.logits(self.reader(view).features)
@@ -51,7 +55,9 @@ class EdgeModel(StepModel):
         shape, geometry = spec.shape, spec.geometry
         assert isinstance(shape, EdgeShape) and shape.focus_encoder
         side, fixations = geometry.crop_size, geometry.max_fixations
-        self.glancer = _reader(spec, shape.glance_encoder, geometry.glance_size, pretrained, deep_probe=True)
+        self.glancer = _reader(
+            spec, shape.glance_encoder, geometry.glance_size, pretrained, deep_probe=True
+        )
         self.focus = _reader(spec, shape.focus_encoder, (side, side), pretrained)
         self.foveation = Foveation(side, min(shape.scales), max(shape.scales))
         self.policy = Policy(self.glancer.rows, self.glancer.columns, shape.scales, fixations)

@@ -51,7 +51,10 @@ def _survey(shape: EdgeShape, targets: Targets, plan: layout.Layout, aspect: flo
     attention = nn.ModuleList([reader.probe])
     attention.register_buffer("sharpness", reader.sharpness)
     version = cache.fitted(
-        "attention", (table, targets), attention, lambda: probes.fit_attention(reader, table, targets)
+        "attention",
+        (table, targets),
+        attention,
+        lambda: probes.fit_attention(reader, table, targets),
     )
     return Survey(model, table, plan, aspect, version)
 

@@ -71,7 +71,9 @@ class PaperModel(StepModel):
     ) -> Step:
         state = state + self.write_back(tokens, box)
         if detail is not None:
-            state = state + self.detail_gate * self.write_back(detail, crops.inner(box, DETAIL_RATIO))
+            state = state + self.detail_gate * self.write_back(
+                detail, crops.inner(box, DETAIL_RATIO)
+            )
         return self._step(index + 1, state, self.readouts[index](state), base)
 
     def aim_of(self, action: Tensor) -> Tensor:
@@ -104,7 +106,9 @@ class PaperModel(StepModel):
             for encoder in (self.glancer, self.focus):
                 encoder.load_state_dict({key: weights[key] for key in encoder.state_dict()})
         except (KeyError, RuntimeError):
-            raise FoveateError(f"{name} has not the shape of DeiT-S, so it cannot start it.") from None
+            raise FoveateError(
+                f"{name} has not the shape of DeiT-S, so it cannot start it."
+            ) from None
         self.normalize = Normalize(source.pretrained_cfg["mean"], source.pretrained_cfg["std"])
         for readout in self.readouts:
             assert isinstance(readout, Readout)

@@ -70,7 +70,9 @@ class PPO(nn.Module):
         for _ in range(PASSES):
             for index in torch.randperm(len(gains)).tolist():
                 gain = gains[index]
-                self._loss(self.episodes[index], (gain - mean) / spread, gain + values[index]).backward()
+                self._loss(
+                    self.episodes[index], (gain - mean) / spread, gain + values[index]
+                ).backward()
                 for parameter in self.parameters():
                     parameter.grad = accelerator.reduce(parameter.grad, "mean")
                 nn.utils.clip_grad_norm_(self.parameters(), 1.0)

@@ -1,0 +1,138 @@
+"""Each step as a static-shape ONNX graph, checked against torch."""
+
+import copy
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxslim
+import torch
+from timm.layers import LayerScale
+from timm.models.convnext import ConvNeXtBlock
+from torch import Tensor, nn
+
+from foveate.edge.errors import FoveateError
+from foveate.edge.images import Image
+from foveate.edge.ort_backend import OrtGraph
+from foveate.edge.progress import track
+from foveate.edge.steps import Tensors
+from foveate.models.backend import TorchBackend, call, graph_inputs, torch_steps
+from foveate.models.contract import StepModel
+
+OPSET, IR_VERSION = 20, 9  # ONNX Runtime 1.17 and later
+TOLERANCE = 2e-3  # of an output's largest value
+LARGE_WEIGHT = 50_000
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: StepModel, graph: str, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.graph, self.names = model, graph, names
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        named = dict(zip(self.names, inputs, strict=True))
+        return tuple(call(self.model, self.graph, named).values())
+
+
+class _PatchProduct(nn.Module):
+    """A convolution over patches that do not overlap, as the matrix product that it is."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.side = convolution.kernel_size[0]
+        self.weight = nn.Parameter(convolution.weight.permute(2, 3, 1, 0).flatten(0, 2))
+        self.bias = convolution.bias
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows, columns = (size // self.side for size in maps.shape[2:])
+        cells = maps.permute(0, 2, 3, 1)[:, : rows * self.side, : columns * self.side]
+        patches = cells.reshape(rows, self.side, columns, -1).transpose(1, 2).flatten(2)
+        product = patches.flatten(0, 1) @ self.weight
+        product = product if self.bias is None else product + self.bias
+        return product.reshape(1, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+def _is_patch_product(name: str, layer: nn.Module) -> bool:
+    return (
+        type(layer) is nn.Conv2d
+        and layer.kernel_size == layer.stride == layer.stride[::-1]
+        and (layer.stride[0] > 1 or name == "conv_head")
+        and (layer.groups, layer.padding, layer.dilation) == (1, (0, 0), (1, 1))
+        and layer.weight.numel() >= LARGE_WEIGHT
+    )
+
+
+def _fold_gain(gain: Tensor, layer: nn.Module) -> None:
+    for parameter in layer.parameters():
+        parameter.mul_(gain.view(-1, *[1] * (parameter.ndim - 1)))
+
+
+@torch.no_grad()
+def streamlined(model: StepModel) -> StepModel:
+    """The same function in fewer operations, with more of them open to INT8 matrix kernels."""
+    model = copy.deepcopy(model)
+    for block in list(model.modules()):
+        if isinstance(block, ConvNeXtBlock) and block.gamma is not None:
+            _fold_gain(block.gamma, block.mlp.fc2)
+            block.gamma = None
+        for name, layer in list(block.named_children()):
+            if _is_patch_product(name, layer):
+                assert isinstance(layer, nn.Conv2d)
+                setattr(block, name, _PatchProduct(layer))
+            elif isinstance(layer, LayerScale) and type(block).__name__ == "Block":
+                scaled = "attn.proj" if name == "ls1" else "mlp.fc2"
+                _fold_gain(layer.gamma, block.get_submodule(scaled))
+                setattr(block, name, nn.Identity())
+    return model
+
+
+def export(model: StepModel, frames: list[Image], folder: Path) -> dict[str, Path]:
+    """Writes every graph in float, and checks it on what it meets in rollouts over `frames`."""
+    steps, lean = torch_steps(model.cpu()), streamlined(model)
+    met = graph_inputs(steps, frames)
+    paths = {graph: folder / f"{graph}.float.onnx" for graph in met}
+    for graph, examples in track(met.items(), "Exporting steps", len(met)):
+        _write(lean, graph, examples[0], paths[graph])
+        check(graph, OrtGraph(paths[graph]), TorchBackend(model), examples)
+    return paths
+
+
+def _write(model: StepModel, graph: str, example: Tensors, path: Path) -> None:
+    outputs = TorchBackend(model).run(graph, example)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            _Graph(model, graph, list(example)).eval(),
+            tuple(torch.tensor(value) for value in example.values()),
+            input_names=list(example),
+            # An ONNX graph cannot give an output the name of an input.
+            output_names=[f"next_{name}" if name in example else name for name in outputs],
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    slim = onnxslim.slim(program.model_proto)
+    slim.ir_version = IR_VERSION
+    for part in (slim.graph, *slim.graph.node, *slim.graph.value_info, *slim.graph.initializer):
+        del part.metadata_props[:]  # stack traces, with the paths of this workstation
+    onnx.save(slim, path)
+
+
+def check(graph: str, exported: OrtGraph, original: TorchBackend, examples: list[Tensors]) -> None:
+    differing: dict[str, int] = {}
+    for example in examples:
+        found = exported(example)
+        for name, wanted in original.run(graph, example).items():
+            if not np.abs(found[name] - wanted).max() <= TOLERANCE * max(np.abs(wanted).max(), 1):
+                differing[name] = differing.get(name, 0) + 1
+    # Rounding may break a tie between two crops either way, and so move an occasional aim.
+    if 2 * differing.get("aim", 0) <= len(examples):
+        differing.pop("aim", None)
+    if differing:
+        raise FoveateError(
+            f"The exported {graph} graph differs from torch in {', '.join(differing)}."
+        )

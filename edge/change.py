@@ -1,0 +1,83 @@
+"""Tells how a frame differs from the last one, and from the one that was last recognized."""
+
+from typing import Literal, NamedTuple
+
+import cv2
+import numpy as np
+
+from foveate.edge.images import Image
+
+THUMBNAIL_PIXELS = 128 * 72
+NOISE = 14  # levels, in any colour channel, once the thumbnail has averaged the sensor's noise
+FEWEST_PIXELS = 3
+QUIET_S = 1.0  # a place that has been still this long has had something arrive, if it changes
+LARGEST_ARRIVAL = 0.6  # of the frame's shorter side
+_NEARBY = np.ones((3, 3), np.uint8)
+_AROUND = np.ones((9, 9), np.uint8)
+Region = tuple[float, float, float, float]  # x0, y0, x1, y1, as shares of the frame
+
+
+class Change(NamedTuple):
+    # "drift": things have moved since the last recognition, but only smoothly.
+    kind: Literal["still", "drift", "abrupt"]
+    arrival: Region | None = None
+
+
+class _Thumbnail(NamedTuple):
+    pixels: np.ndarray
+    low: np.ndarray  # the range of each pixel's neighbourhood, widened by the noise
+    high: np.ndarray
+    frame_shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, frame: Image) -> "_Thumbnail":
+        rows, columns = frame.shape[:2]
+        zoom = (THUMBNAIL_PIXELS / (rows * columns)) ** 0.5
+        width, height = max(1, round(columns * zoom)), max(1, round(rows * zoom))
+        # Sixteen samples a pixel, whatever the frame's size: enough to average noise away.
+        pixels = cv2.resize(cv2.resize(frame, (2 * width, 2 * height)), (width, height))
+        low = cv2.subtract(cv2.erode(pixels, _NEARBY), np.full_like(pixels, NOISE))
+        high = cv2.add(cv2.dilate(pixels, _NEARBY), np.full_like(pixels, NOISE))
+        return cls(pixels, low, high, frame.shape)
+
+    def unexplained(self, other: "_Thumbnail") -> np.ndarray:
+        """A mask of what no shift by one pixel accounts for."""
+        ours = cv2.inRange(self.pixels, other.low, other.high)
+        return ~(ours & cv2.inRange(other.pixels, self.low, self.high))
+
+    def differing(self, other: "_Thumbnail") -> np.ndarray:
+        return ~cv2.inRange(cv2.absdiff(self.pixels, other.pixels), (0, 0, 0), (NOISE,) * 3)  # type: ignore[call-overload]
+
+
+class ChangeDetector:
+    def __init__(self) -> None:
+        self._last: _Thumbnail | None = None
+        self._recognized: _Thumbnail | None = None
+        self._stirred_s = np.empty(0)  # when each pixel last changed
+
+    def mark_recognized(self) -> None:
+        self._recognized = self._last
+
+    def compare(self, frame: Image, scene_s: float) -> Change:
+        last, now = self._last, _Thumbnail.of(frame)
+        self._last = now
+        if last is None or self._recognized is None or last.frame_shape != now.frame_shape:
+            self._stirred_s = np.full(now.pixels.shape[:2], -np.inf)
+            return Change("abrupt")
+        moved = now.differing(self._recognized)
+        if cv2.countNonZero(moved) < FEWEST_PIXELS:
+            return Change("still")
+        sudden = now.unexplained(last)
+        arrival = self._arrival(sudden, scene_s)
+        self._stirred_s[cv2.dilate(now.differing(last), _AROUND) > 0] = scene_s
+        return Change("abrupt" if cv2.countNonZero(sudden) >= FEWEST_PIXELS else "drift", arrival)
+
+    def _arrival(self, sudden: np.ndarray, scene_s: float) -> Region | None:
+        new = sudden * (self._stirred_s < scene_s - QUIET_S)
+        if cv2.countNonZero(new) < max(FEWEST_PIXELS, cv2.countNonZero(sudden) / 2):
+            return None
+        x, y, width, height = cv2.boundingRect(new)
+        rows, columns = new.shape
+        if max(width, height) > LARGEST_ARRIVAL * min(rows, columns):
+            return None
+        return x / columns, y / rows, (x + width) / columns, (y + height) / rows

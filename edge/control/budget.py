@@ -1,0 +1,68 @@
+"""The limits that a user sets, and the file that keeps them across restarts."""
+
+from pathlib import Path
+
+import msgspec
+
+from foveate.edge import units
+from foveate.edge.files import read_document, write_document
+
+FORMAT = 1
+# Each limit's name on the command line: its field, its unit, and the symbol that it is shown with.
+LIMITS = {
+    "power": ("power_w", units.POWER, "W"),
+    "latency": ("latency_ms", units.MILLISECONDS, "ms"),
+    "deadline": ("deadline_ms", units.MILLISECONDS, "ms"),
+    "max-temp": ("max_temp_c", units.TEMPERATURE, "C"),
+}
+
+
+class Budget(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    power_w: float | None = None
+    latency_ms: float | None = None  # of the mean frame
+    deadline_ms: float | None = None  # of each frame, from its capture
+    max_temp_c: float | None = None
+
+    def __post_init__(self) -> None:
+        for field, unit, _ in LIMITS.values():
+            if (value := getattr(self, field)) is not None:
+                unit.check(value)
+
+    @classmethod
+    def parse(
+        cls,
+        power: str | None = None,
+        latency: str | None = None,
+        deadline: str | None = None,
+        max_temp: str | None = None,
+    ) -> "Budget":
+        texts = zip(LIMITS.values(), (power, latency, deadline, max_temp), strict=True)
+        return cls(**{f: unit.parse(text) for (f, unit, _), text in texts if text is not None})
+
+    def changed(self, changes: dict[str, float | None]) -> "Budget":
+        return Budget(**(msgspec.structs.asdict(self) | changes))
+
+    def __str__(self) -> str:
+        values = ((name, getattr(self, f), symbol) for name, (f, _, symbol) in LIMITS.items())
+        return (
+            ", ".join(f"{name} {value:g} {unit}" for name, value, unit in values if value) or "none"
+        )
+
+
+class _Saved(msgspec.Struct):
+    foveate_format: int
+    changes: dict[str, float | None]
+
+
+class BudgetFile:
+    """Keeps what was set or cleared live, so that other limits still follow the command line."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "budget.json"
+
+    def read(self) -> dict[str, float | None]:
+        saved = read_document(self.path, _Saved, FORMAT).changes if self.path.exists() else {}
+        return {field: saved[field] for field in Budget.__struct_fields__ if field in saved}
+
+    def add(self, changes: dict[str, float | None]) -> None:
+        write_document(self.path, _Saved(FORMAT, self.read() | changes))

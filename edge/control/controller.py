@@ -1,0 +1,184 @@
+"""Holds every budget at once. Numbers in, settings out: it touches no clock, file or thread.
+
+Each budget becomes an allowance of work for the next frame, and the least one rules. It is met by
+tau, then by a cap on fixations, and then, for power and heat only, by the frame rate.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from foveate.edge.bundle import TauTable
+from foveate.edge.control.account import WINDOW_S, Account
+from foveate.edge.control.budget import Budget
+from foveate.edge.control.costs import StepCosts, smoothed
+from foveate.edge.control.demand import Demand
+from foveate.edge.control.plant import HeatModel, PowerModel
+
+LATENCY_TOLERANCE, POWER_TOLERANCE = 0.05, 0.03
+HEAT_TOLERANCE = 0.05  # of full duty
+LONGEST_INTERVAL_S = 2.0
+
+
+class Settings(NamedTuple):
+    tau: float
+    cap: int  # on this frame's fixations
+    interval_s: float  # from the last frame's capture to this one's, at least
+    ruling: str | None  # the budget that holds the loop back
+
+
+class Spent(NamedTuple):
+    """What one frame did."""
+
+    interval_s: float  # since the end of the frame before
+    latency_ms: float
+    other_ms: float  # the loop's work outside recognition: decoding, outputs
+    glance_ms: float | None  # None where the scene was reused
+    fixations_ms: Sequence[float]
+    first_score: float  # that the stop rule met; 1 where nothing was left to decide
+    cut_short: bool
+
+
+class _Allowance(NamedTuple):
+    name: str
+    aim_ms: float  # for fixations, on average
+    most_ms: float
+
+
+class Controller:
+    def __init__(
+        self,
+        table: TauTable,
+        max_fixations: int,
+        costs: StepCosts,
+        power: PowerModel,
+        period_s: float,
+        tau: float | None = None,
+    ) -> None:
+        """`period_s` is the source's own. A given `tau` is never exceeded."""
+        self.costs, self.power, self.heat, self.period_s = costs, power, HeatModel(), period_s
+        self.max_fixations = max_fixations
+        self.usual_tau = table.default_tau if tau is None else tau
+        self._useful_tau = max(table.cheapest_of_the_best(), self.usual_tau) if tau is None else tau
+        self._demand = Demand(table, max_fixations)
+        self._now_s, self._interval_s = 0.0, period_s
+        self._fixed_ms, self._other_ms = costs.glance.mean_ms, 0.0
+        self.budget = Budget()
+        self._accounts = {name: Account() for name in ("latency", "power", "max-temp")}
+        self.settings = self._decide()
+
+    def set_budget(self, budget: Budget) -> None:
+        self.budget = budget
+        self._accounts = {name: Account() for name in self._accounts}
+        self.settings = self._decide()
+
+    def sense(self, seconds: float, watts: float | None, temperature_c: float | None) -> None:
+        self.power.sample(seconds, watts)
+        self.heat.sample(seconds, temperature_c)
+
+    def record(self, spent: Spent) -> Settings:
+        seconds, count = max(spent.interval_s, 1e-4), len(spent.fixations_ms)
+        work_ms = spent.latency_ms + spent.other_ms
+        self._now_s += seconds
+        self._interval_s = smoothed(self._interval_s, seconds)
+        self._learn_costs(spent, seconds)
+        self._demand.record(
+            spent.first_score, self.settings.tau, None if spent.cut_short else count, seconds
+        )
+        for model in (self.power, self.heat):
+            model.work(seconds, min(work_ms / (1000 * seconds), 1))
+        if self.budget.latency_ms:
+            hopeless = not count and self._fixed_ms >= self.budget.latency_ms
+            self._book("latency", self.budget.latency_ms - spent.latency_ms, hopeless)
+        for name, duty in self._duties().items():
+            hopeless = self.settings.interval_s >= LONGEST_INTERVAL_S
+            self._book(name, 1000 * seconds * min(max(duty, 0), 1) - work_ms, hopeless)
+        self.settings = self._decide()
+        return self.settings
+
+    def fixation_fits(self, age_ms: float) -> bool:
+        """Whether one more fixation, at its likely worst, ends before the deadline."""
+        deadline = self.budget.deadline_ms
+        return deadline is None or age_ms + self.costs.fixation.worst_ms <= deadline
+
+    def oldest_useful_ms(self) -> float:
+        """A frame that has waited longer has lost a fixation to the deadline: take the next."""
+        if self.budget.deadline_ms is None:
+            return math.inf
+        spare, fixation = self.budget.deadline_ms - self.costs.glance.worst_ms, self.costs.fixation
+        fitting = min(max(spare // fixation.worst_ms, 0), self.max_fixations)
+        return max(spare - fitting * fixation.worst_ms, 0) / 2
+
+    def nearest_possible(self, budget: Budget) -> dict[str, float]:
+        """For each limit that no setting can meet, the nearest figure that one can."""
+        glance = self.costs.glance
+        least_duty = (glance.mean_ms + self._other_ms) / (1000 * LONGEST_INTERVAL_S)
+        least = {
+            "power": (budget.power_w, self.power.floor_w + self.power.slope_w * least_duty),
+            "latency": (budget.latency_ms, self._fixed_ms),
+            "deadline": (budget.deadline_ms, glance.worst_ms),
+        }
+        return {name: floor for name, (limit, floor) in least.items() if limit and limit < floor}
+
+    def _learn_costs(self, spent: Spent, seconds: float) -> None:
+        if spent.glance_ms is not None:
+            self.costs.glance.add(spent.glance_ms)
+        for milliseconds in spent.fixations_ms:
+            self.costs.fixation.add(milliseconds)
+        if not spent.fixations_ms:
+            self.costs.fixations_skipped(seconds)
+        self._fixed_ms = smoothed(self._fixed_ms, spent.latency_ms - sum(spent.fixations_ms))
+        self._other_ms = smoothed(self._other_ms, spent.other_ms)
+
+    def _duties(self) -> dict[str, float]:
+        duties = {}
+        if self.budget.power_w:
+            duties["power"] = self.power.duty_for(self.budget.power_w)
+        if self.budget.max_temp_c:
+            duties["max-temp"] = self.heat.duty_for(self.budget.max_temp_c)
+        return duties
+
+    def _tolerance_ms(self, name: str) -> float:
+        if name == "latency":
+            return LATENCY_TOLERANCE * (self.budget.latency_ms or 0) * WINDOW_S / self._interval_s
+        power_duty = POWER_TOLERANCE * (self.budget.power_w or 0) / self.power.slope_w
+        return 1000 * WINDOW_S * (power_duty if name == "power" else HEAT_TOLERANCE)
+
+    def _book(self, name: str, surplus_ms: float, hopeless: bool) -> None:
+        at_limit = -1 if hopeless and surplus_ms < 0 else int(self.settings.ruling != name)
+        self._accounts[name].record(self._now_s, surplus_ms, self._tolerance_ms(name), at_limit)
+
+    def _allowance(self, name: str, spare_ms: float) -> _Allowance:
+        account, tolerance = self._accounts[name], self._tolerance_ms(name)
+        aim_ms = spare_ms + account.correction(self._interval_s, tolerance)
+        # Where one fixation is more than the tolerance, it is paid for with saved credit.
+        most_ms = spare_ms + max(account.headroom(tolerance), account.credit * 4)
+        return _Allowance(name, aim_ms, most_ms)
+
+    def _decide(self) -> Settings:
+        budget, allowances, interval_s, slowest = self.budget, [], 0.0, None
+        if budget.latency_ms:
+            allowances.append(self._allowance("latency", budget.latency_ms - self._fixed_ms))
+        unavoidable_ms = self._fixed_ms + self._other_ms
+        for name, duty in self._duties().items():
+            if duty >= 1:
+                continue
+            earned_ms = 1000 * max(duty, 1e-6)
+            allowance = self._allowance(name, earned_ms * self.period_s - unavoidable_ms)
+            allowances.append(allowance)
+            if (needed_s := self.period_s - allowance.aim_ms / earned_ms) > max(
+                self.period_s, interval_s
+            ):
+                interval_s, slowest = min(needed_s, LONGEST_INTERVAL_S), name
+        has_budget = budget.power_w or budget.latency_ms or budget.deadline_ms
+        tau = self._useful_tau if has_budget else self.usual_tau
+        cap, ruling, fixation_ms = self.max_fixations, None, self.costs.fixation.mean_ms
+        if allowances and self.max_fixations:
+            least = min(allowances, key=lambda allowance: allowance.aim_ms)
+            if (affordable := self._demand.tau_for(least.aim_ms / fixation_ms)) < tau:
+                tau, ruling = affordable, least.name
+            least = min(allowances, key=lambda allowance: allowance.most_ms)
+            if least.most_ms < cap * fixation_ms:
+                cap = max(int(least.most_ms / fixation_ms), 0)
+                ruling = ruling or (None if cap else least.name)
+        return Settings(tau, cap, interval_s, slowest or ruling)

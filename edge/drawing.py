@@ -1,0 +1,82 @@
+"""Pictures of where a recognizer looked."""
+
+import itertools
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+
+from foveate.edge.geometry import Box, resize
+from foveate.edge.images import Image
+from foveate.edge.recognizer import Recognizer
+from foveate.edge.records import Result
+
+COLOURS = ((255, 196, 0), (0, 220, 255), (255, 110, 200), (120, 255, 120))
+WHITE, DARK = (255, 255, 255), (24, 24, 24)
+LINE = 20  # pixels for each line of text
+TILE = (400, 300)
+SHEET_COLUMNS, SHEET_TILES = 3, 9
+
+
+def _text(canvas: Image, text: str, x: int, y: int, colour: tuple[int, int, int]) -> None:
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    (width, _), _ = cv2.getTextSize(text, font, 0.5, 1)
+    cv2.rectangle(canvas, (x, y), (x + width + 8, y + LINE - 1), DARK, cv2.FILLED)
+    cv2.putText(canvas, text, (x + 4, y + LINE - 5), font, 0.5, colour, 1, cv2.LINE_AA)
+
+
+def annotate(
+    frame: Image,
+    result: Result,
+    detail_ratio: float | None,
+    size: tuple[int, int] | None = None,
+) -> Image:
+    """The frame fitted into `size`, with numbered fixations above lines that describe them."""
+    rows, columns = frame.shape[:2]
+    longest = min(max(rows, columns, 480), 1600)
+    zoom = min(size[0] / columns, size[1] / rows) if size else longest / max(rows, columns)
+    picture = resize(frame, max(1, round(columns * zoom)), max(1, round(rows * zoom)))
+    width, height = size or (max(picture.shape[1], TILE[0]), picture.shape[0])
+    lines = 2 + max((len(result.fixations) + 1) // 2, 2 if size else 0)
+    canvas = np.full((height + lines * LINE, width, 3), DARK, np.uint8)
+    canvas[height - len(picture) : height, : picture.shape[1]] = picture
+    _text(canvas, f"{result.label}  {result.confidence:.0%}", 0, height, WHITE)
+    _text(
+        canvas,
+        f"glance: stop {result.stop_scores[0]:.2f}, tau {result.tau:.2f}",
+        0,
+        height + LINE,
+        WHITE,
+    )
+    for index, fixation in enumerate(result.fixations):
+        colour = COLOURS[index % len(COLOURS)]
+        box = Box(*(round(edge * zoom) for edge in fixation)).shifted(0, height - len(picture))
+        cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, 2)
+        if detail_ratio:
+            inner = box.inner(detail_ratio)
+            cv2.rectangle(canvas, inner[:2], inner[2:], colour, 1)
+        # Each number has its own corner, because fixations often share an edge.
+        x, y = (box.x0, box.x1 - LINE)[index % 2], (box.y0, box.y1 - LINE)[index // 2 % 2]
+        _text(canvas, str(index + 1), x, y, colour)
+        score = result.stop_scores[index + 1]
+        is_last = result.stop_reason == "last_step" and index + 1 == len(result.fixations)
+        note = f"{index + 1}: s {result.scales[index]:.2f}" + (
+            "" if is_last else f", stop {score:.2f}"
+        )
+        _text(canvas, note, index % 2 * TILE[0] // 2, height + (2 + index // 2) * LINE, colour)
+    return canvas
+
+
+def grid(tiles: list[Image], columns: int) -> Image:
+    padded = [cv2.copyMakeBorder(t, 4, 4, 4, 4, cv2.BORDER_CONSTANT, value=DARK) for t in tiles]
+    columns = min(columns, len(padded))
+    padded += [np.full_like(padded[0], DARK)] * (-len(padded) % columns)
+    return np.vstack([np.hstack(padded[i : i + columns]) for i in range(0, len(padded), columns)])
+
+
+def contact_sheet(recognizer: Recognizer, photos: Iterable[Image], tau: float) -> Image:
+    ratio = recognizer.steps.geometry.detail_ratio
+    chosen = itertools.islice(photos, SHEET_TILES)
+    return grid(
+        [annotate(p, recognizer.classify(p, tau), ratio, TILE) for p in chosen], SHEET_COLUMNS
+    )

@@ -1,0 +1,1 @@
+"""What the board reports of itself. A reading that fails is None, never zero."""

@@ -1,0 +1,43 @@
+"""Which board this is, and rough figures for it that measurements then replace."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from foveate.edge.telemetry.sysroot import read_text
+
+THROTTLE_MARGIN_C = 5
+
+
+class Board(NamedTuple):
+    name: str
+    idle_w: float
+    core_w: float  # more, for each busy CPU core
+    throttle_c: float | None
+
+    @property
+    def default_max_temp_c(self) -> float | None:
+        return self.throttle_c and self.throttle_c - THROTTLE_MARGIN_C
+
+
+PI_5 = Board("Raspberry Pi 5", 3.0, 1.6, 80)
+PI_4 = Board("Raspberry Pi 4", 3.0, 0.9, 80)
+ORIN_NANO = Board("Jetson Orin Nano", 4.0, 1.5, 99)
+GENERIC = Board("generic computer", 3.0, 8.0, None)
+# By the start of an entry in the device tree's `compatible` list. The first match counts.
+KNOWN = {
+    "nvidia,p3767-0000": ORIN_NANO._replace(name="Jetson Orin NX"),
+    "nvidia,p3767-0001": ORIN_NANO._replace(name="Jetson Orin NX"),
+    "nvidia,p3767": ORIN_NANO,
+    "nvidia,p3701": Board("Jetson AGX Orin", 6.7, 1.5, 99),
+    "nvidia,tegra234": ORIN_NANO._replace(name="Jetson Orin"),
+    "nvidia,tegra264": Board("Jetson Thor", 18.0, 2.5, 109),
+    "brcm,bcm2712": PI_5,
+    "brcm,bcm2711": PI_4,
+}
+
+
+def detect(root: Path) -> Board:
+    trees = ("proc/device-tree", "sys/firmware/devicetree/base")
+    entries = "\0".join(read_text(root / tree / "compatible") or "" for tree in trees).split("\0")
+    matches = (board for start, board in KNOWN.items() if any(e.startswith(start) for e in entries))
+    return next(matches, GENERIC)

@@ -1,0 +1,3 @@
+from foveate.cli.app import main
+
+main()

@@ -1,0 +1,128 @@
+"""The public functions. The commands are thin wrappers around them."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from foveate import library
+from foveate.edge import bundle
+from foveate.edge.control.budget import Budget
+from foveate.edge.errors import FoveateError
+from foveate.edge.files import atomic_folder, check_replaceable
+from foveate.edge.loop import Loop
+from foveate.edge.progress import log
+from foveate.edge.recognizer import Recognizer
+from foveate.edge.records import Result
+from foveate.edge.sources import open_source
+from foveate.models.request import Request
+from foveate.models.spec import DESCRIPTION
+
+if TYPE_CHECKING:
+    from foveate.calibrate.evaluation import Evaluation
+
+__all__ = ["Budget", "Recognizer", "Result"]
+Location = str | Path
+
+
+def load(model: Location = library.DEFAULT, threads: int = 1) -> Recognizer:
+    """Open a bundle's folder, or `default`, which is built on first use."""
+    return Recognizer.from_bundle(library.bundle_folder(model), threads)
+
+
+def load_any(model: Location, threads: int = 1) -> Recognizer:
+    """Like `load`, but a checkpoint runs too, in torch."""
+    if not library.is_checkpoint(Path(model)):
+        return load(model, threads)
+    library.require_train_extra("Running a checkpoint")
+    from foveate.models import backend, checkpoint
+
+    return backend.torch_recognizer(*checkpoint.load(Path(model)))
+
+
+def run(
+    model: Location,
+    source: Location | int,
+    budget: Budget | None = None,
+    *,
+    tau: float | None = None,
+    fps: float | None = None,
+    loop: bool = False,
+    every_frame: bool = False,
+    reuse: bool = True,
+    duration_s: float | None = None,
+    threads: int = 1,
+    state_dir: Location | None = None,
+) -> Loop:
+    """A camera loop. Iterate over it for results, in a `with` block that releases the source."""
+    opened = open_source(str(source), fps, loop, every_frame)
+    try:
+        state = Path(state_dir) if state_dir else None
+        return Loop(load(model, threads), opened, budget or Budget(), tau, reuse, duration_s, state)
+    except BaseException:
+        opened.close()
+        raise
+
+
+def evaluate(
+    model: Location, data: Location, tau: float | None = None, report: Location | None = None
+) -> "Evaluation":
+    """Measure a bundle or checkpoint on class folders. `report` is a folder for pictures."""
+    from foveate.calibrate import evaluation
+    from foveate.models.folders import evaluation_samples
+
+    if report:
+        library.require_train_extra("Plotting")
+    recognizer = load_any(model)
+    samples = evaluation_samples(Path(data), recognizer.labels, recognizer.label_ids)
+    found = evaluation.evaluate(recognizer, samples, tau)
+    if report:
+        from foveate.calibrate.report import write_pictures
+
+        write_pictures(recognizer, found, samples, Path(report))
+    return found
+
+
+def quantize(
+    model: Location, data: Location, out: Location, target: str = "cpu"
+) -> bundle.Manifest:
+    """Bundle a checkpoint, or `default`, with INT8 wherever it passes a trial on `data`."""
+    if target.lower() != "cpu":
+        raise FoveateError(
+            f"There is no target {target!r} yet. Use `cpu`, which runs on any board."
+        )
+    check_replaceable(Path(out), bundle.MANIFEST)
+    library.require_train_extra("Quantizing")
+    from foveate.calibrate.bundling import write_bundle
+    from foveate.models import checkpoint
+
+    return write_bundle(checkpoint.load(library.checkpoint_folder(model)), Path(data), Path(out))
+
+
+def distill(images: Location, teacher: Location, out: Location, **options: Any) -> str:
+    """Train a student from unlabelled images or video. Takes the options of `train`."""
+    return train(images, out, teacher=teacher, use_labels=False, **options)
+
+
+def train(data: Location, out: Location, teacher: Location | None = None, **options: Any) -> str:
+    """Train a checkpoint into `out`, and return its report. For the options, see `Request`."""
+    teacher = teacher and str(library.checkpoint_folder(teacher))
+    request = Request(Path(data), Path(out), teacher=teacher, **options)
+    check_replaceable(request.out, DESCRIPTION)
+    library.require_train_extra("Training")
+    from foveate.calibrate import report
+    from foveate.models import checkpoint, machine, training
+
+    accelerator = machine.accelerator()
+    log.disabled = not accelerator.is_main_process
+    outcome = training.train(request, accelerator)
+    accelerator.wait_for_everyone()
+    if not accelerator.is_main_process:
+        return ""
+    with atomic_folder(request.out, DESCRIPTION) as folder:
+        checkpoint.save(outcome.adaptive.checkpoint, folder)
+        if outcome.static:
+            checkpoint.save(outcome.static.checkpoint, folder / report.STATIC_FOLDER)
+        text = report.write_report(outcome, folder, request.out, request.use_labels)
+    if request.cache is None:
+        shutil.rmtree(request.work_folder)
+    return text

@@ -1,0 +1,106 @@
+"""`eval` and `bench`."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from foveate.cli import options, output
+
+if TYPE_CHECKING:
+    from foveate.edge.recognizer import Recognizer
+
+FOOTPRINT_FRAMES = 8
+
+
+def _check_plot(path: Path | None) -> None:
+    from foveate import library
+
+    if path:
+        library.require_train_extra("Plotting")
+        from foveate.calibrate import plots
+
+        plots.check_path(path)
+
+
+def evaluate(
+    model: Annotated[str, Argument(help="A bundle, a checkpoint, or `default`.")],
+    data: Annotated[Path, Argument(help="Class folders. Of several splits, `test` is used.")],
+    tau: options.Tau = None,
+    json: options.Json = False,
+    report: Annotated[
+        Path | None, Option(help="A folder for the curve, and for pictures of fixations.")
+    ] = None,
+) -> None:
+    """Measure accuracy by step and by tau: foveate eval birds.bundle photos"""
+    from foveate import api
+    from foveate.calibrate import tables
+
+    found = api.evaluate(model, data, tau, report)
+    if json:
+        output.say_json(found)
+    else:
+        output.show(tables.evaluation_text(found))
+    if found.unreadable:
+        raise Exit(1)
+
+
+def _baselines(
+    names: list[str], ours: "Recognizer", calibration: Path | None, threads: int
+) -> dict[str, "Recognizer"]:
+    from foveate import api, library
+    from foveate.models import default
+
+    if not names and len(ours.label_ids) == default.CLASSES and library.can_train():
+        names = [default.BASELINE]
+    if not names:
+        output.note("To compare with a static network, add --baseline CHECKPOINT/static.")
+    is_bundle = {
+        name: Path(name).is_dir() and not library.is_checkpoint(Path(name)) for name in names
+    }
+    return {
+        name: api.load(
+            name if is_bundle[name] else library.built_bundle(name, calibration), threads
+        )
+        for name in names
+    }
+
+
+def bench(
+    bundle: options.Bundle,
+    data: Annotated[Path, Argument(help="Class folders, a folder of images, or a video.")],
+    baseline: Annotated[
+        list[str] | None,
+        Option(help="A bundle, checkpoint or timm name; repeatable. For ImageNet: ViT-S."),
+    ] = None,
+    calibration: Annotated[
+        Path | None, Option(help="Other images, on which each baseline's INT8 is tried.")
+    ] = None,
+    tau: Annotated[list[float] | None, Option(help="Also time this tau; repeatable.")] = None,
+    threads: options.Threads = 1,
+    json: options.Json = False,
+    plot: options.Plot = None,
+) -> None:
+    """Time a bundle beside static networks: foveate bench default photos"""
+    from foveate import api, library
+    from foveate.calibrate import benchmark, footprint, tables
+
+    _check_plot(plot)
+    ours = api.load(bundle, threads)
+    taus = [*map(ours.tau_or_default, tau or []), *benchmark.curve_taus(ours)]
+    workload = benchmark.Workload(data, ours)
+    rivals = _baselines(baseline or [], ours, calibration, threads)
+    found = benchmark.benchmark(ours, rivals, workload, taus, threads)
+    photos = [frame for _, frame in itertools.islice(workload, FOOTPRINT_FRAMES)]
+    found.footprint = footprint.measure(library.bundle_folder(bundle), ours, photos, threads)
+    if json:
+        output.say_json(found)
+    else:
+        output.show(tables.benchmark_text(found))
+    if plot:
+        from foveate.calibrate import plots
+
+        plots.plot_benchmark(found, plot)
+    if found.unreadable:
+        raise Exit(1)

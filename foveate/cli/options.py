@@ -1,0 +1,27 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+BUDGETS = "Budgets"
+
+Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle's folder, or `default`.")]
+Tau = Annotated[float | None, Option(help="Stop score, 0 to 1, at which looking ends.")]
+Threads = Annotated[int, Option(help="CPU threads for the networks.")]
+Json = Annotated[bool, Option("--json", help="Write JSON.")]
+Plot = Annotated[Path | None, Option(help="Save accuracy against cost to this picture.")]
+Pid = Annotated[int | None, Option(help="Which loop, where several are running.")]
+Power = Annotated[str | None, Option(help="Mean power, such as 7W.", rich_help_panel=BUDGETS)]
+Latency = Annotated[
+    str | None, Option(help="Mean time a frame, such as 33ms.", rich_help_panel=BUDGETS)
+]
+Deadline = Annotated[
+    str | None,
+    Option(help="Each frame's time from capture, such as 100ms.", rich_help_panel=BUDGETS),
+]
+MaxTemp = Annotated[
+    str | None,
+    Option(help="Such as 80C. Default: 5C under the board's throttling.", rich_help_panel=BUDGETS),
+]

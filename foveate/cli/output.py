@@ -1,0 +1,40 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import os
+import sys
+from typing import Any
+
+import msgspec
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str) -> None:
+    print(printable(line), flush=True)
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def json_line(record: Any) -> bytes:
+    return msgspec.json.encode(record) + b"\n"
+
+
+def say_json(record: Any) -> None:
+    sys.stdout.buffer.write(json_line(record))
+    sys.stdout.buffer.flush()
+
+
+def path_text(path: os.PathLike) -> str:
+    """JSON cannot hold a file name's bytes that are not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def show(renderable: Any) -> None:
+    from rich.console import Console
+
+    Console(width=None if sys.stdout.isatty() else 120).print(renderable)

@@ -1,0 +1,50 @@
+"""A loop's status in words."""
+
+from foveate.edge.control.budget import LIMITS
+from foveate.edge.records import Status
+
+
+def _ruling(status: Status) -> str:
+    return f"{status.ruling} rules" if status.ruling else "no budget binds"
+
+
+def one_line(status: Status) -> str:
+    return (
+        f"{status.label} {status.confidence or 0:.0%} | {status.fps:.1f} fps | "
+        f"{status.latency_ms:.1f} ms | {status.power_w:.1f} W {status.power_source} | "
+        f"tau {status.tau:.2f} | {status.fixations:.2f} fixations | {_ruling(status)}"
+    )
+
+
+def impossible(status: Status) -> dict[str, str]:
+    return {
+        name: f"The {name} budget is impossible here: the nearest possible is {nearest:.1f} "
+        f"{LIMITS[name][2]}. The loop runs as close to it as it can."
+        for name, nearest in status.impossible.items()
+    }
+
+
+def advice(status: Status) -> list[str]:
+    lines = list(impossible(status).values())
+    if mode := status.suggested_power_mode:
+        lines.append(f"The nvpmodel mode {mode} fits this budget. foveate does not switch modes.")
+    return lines
+
+
+def in_full(status: Status) -> list[str]:
+    heat = "unknown" if status.temperature_c is None else f"{status.temperature_c:.1f} C"
+    fields = {
+        "model": status.model,
+        "source": status.source,
+        "board": status.board + (f", nvpmodel {status.power_mode}" if status.power_mode else ""),
+        "budget": f"{status.budget} ({_ruling(status)})",
+        "label": f"{status.label} {status.confidence or 0:.0%}" if status.label else "none yet",
+        "frames": f"{status.frames} at {status.fps:.1f} fps, {status.dropped} dropped",
+        "latency": f"{status.latency_ms:.1f} ms, with {status.reused:.0%} of answers reused",
+        "looking": f"tau {status.tau:.2f}, {status.fixations:.2f} fixations, cap {status.cap}",
+        "power": f"{status.power_w:.2f} W {status.power_source}"
+        + (", because the sensor has failed" if status.sensor_failed else ""),
+        "heat": heat + (f", limit {status.max_temp_c:g} C" if status.max_temp_c else ""),
+        "throttled": ", ".join(status.throttled),
+    }
+    return [f"{name:10}{text}" for name, text in fields.items() if text] + advice(status)
