@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxslim
 import torch
 from timm.layers import LayerScale
 from timm.models.convnext import ConvNeXtBlock
@@ -101,7 +100,8 @@ def export(model: StepModel, frames: list[Image], folder: Path) -> dict[str, Pat
 
 def _write(model: StepModel, graph: str, example: Tensors, path: Path) -> None:
     outputs = TorchBackend(model).run(graph, example)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in ("torch.onnx", "onnx_ir", "onnxscript"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
@@ -115,11 +115,16 @@ def _write(model: StepModel, graph: str, example: Tensors, path: Path) -> None:
             verbose=False,
         )
     assert program is not None
-    slim = onnxslim.slim(program.model_proto)
-    slim.ir_version = IR_VERSION
-    for part in (slim.graph, *slim.graph.node, *slim.graph.value_info, *slim.graph.initializer):
+    written = program.model_proto
+    written.ir_version = IR_VERSION
+    for part in (
+        written.graph,
+        *written.graph.node,
+        *written.graph.value_info,
+        *written.graph.initializer,
+    ):
         del part.metadata_props[:]  # stack traces, with the paths of this workstation
-    onnx.save(slim, path)
+    onnx.save(written, path)
 
 
 def check(graph: str, exported: OrtGraph, original: TorchBackend, examples: list[Tensors]) -> None:

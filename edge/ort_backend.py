@@ -13,7 +13,7 @@ class OrtGraph:
     def __init__(self, path: Path, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.log_severity_level = 3
+        options.log_severity_level = 4  # errors are raised anyway
         # Workers may spin within a run, but would otherwise burn a core between frames.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Without it each graph plans one large block of its own, on top of the arena.

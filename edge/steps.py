@@ -73,7 +73,10 @@ class Steps:
     geometry: Geometry
 
     def glance(self, frame: Image) -> Belief:
-        inputs = {"view": self.geometry.view(frame)[None], "base": _row(*self.geometry.base(frame))}
+        inputs = {
+            "overview": self.geometry.view(frame)[None],
+            "base": _row(*self.geometry.base(frame)),
+        }
         return Belief(self.backend.run(GLANCE, inputs))
 
     def fixate(self, frame: Image, belief: Belief, aim: Aim | None = None) -> Belief:

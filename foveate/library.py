@@ -18,7 +18,6 @@ TRAIN_MODULES = (
     "accelerate",
     "onnx",
     "onnxscript",
-    "onnxslim",
     "skimage",
     "matplotlib",
 )

@@ -16,8 +16,9 @@ from foveate.models.contract import StepModel
 
 # Milliseconds a GMAC on one desktop core in a bundle: matrix products with weights run in
 # INT8, convolutions and attention in float. Only ratios of the resulting estimates are used.
-MS_PER_GMAC = {"convolution": 14.0, "bmm": 11.0}
-INT8_MS_PER_GMAC = 3.7
+MS_PER_GMAC = {"convolution": 17.0, "bmm": 7.0}
+INT8_MS_PER_GMAC = 3.6
+MS_PER_GRAPH = 0.5  # cutting its input, and the call
 
 
 def call(model: StepModel, graph: str, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -74,7 +75,7 @@ def graph_costs(model: StepModel) -> tuple[dict[str, float], dict[str, float]]:
             steps.backend.run(graph, inputs[0])
         counts = {op.__name__: n / 2e9 for op, n in counter.get_flop_counts()["Global"].items()}
         gmacs[graph] = sum(counts.values())
-        milliseconds[graph] = sum(
+        milliseconds[graph] = MS_PER_GRAPH + sum(
             count * MS_PER_GMAC.get(kind, INT8_MS_PER_GMAC) for kind, count in counts.items()
         )
     return gmacs, milliseconds

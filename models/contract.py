@@ -38,7 +38,7 @@ class StepModel(nn.Module):
         super().__init__()
         self.spec = spec
 
-    def glance(self, view: Tensor, base: Tensor) -> Step:
+    def glance(self, overview: Tensor, base: Tensor) -> Step:
         raise NotImplementedError
 
     def redirect(self, step: Step, aim: Tensor, base: Tensor) -> Step:

@@ -1,31 +1,58 @@
-"""Generated pictures in which the evidence is off-centre, and too fine for a glance."""
+"""Generated pictures and clips."""
 
+import cv2
 import numpy as np
 
 from foveate.edge.images import write_image
 
 STRIPES = ("across", "down")
+COLOURS = {"2": (230, 30, 30), "10": (30, 30, 230), "Grünfink": (30, 220, 30)}
 
 
-def marked_frame(kind, rng, size=(96, 96), side=20, stripe=2, corner=None):
-    """A red patch of thin stripes on grey noise. Shrunk, both kinds look the same."""
-    width, height = size
-    frame = rng.integers(100, 120, (height, width, 3), dtype=np.uint8)
-    while corner is None or corner == "again":
-        x, y = rng.integers(width - side + 1), rng.integers(height - side + 1)
-        central = abs(x + side / 2 - width / 2) < side and abs(y + side / 2 - height / 2) < side
-        corner = "again" if central else (x, y)
+def _noise(rng, width, height):
+    return rng.integers(100, 120, (height, width, 3), dtype=np.uint8)
+
+
+def striped_frame(kind, rng, size=96, side=24):
+    """An off-centre red patch of thin stripes. Shrunk to a quarter, both kinds look the same."""
+    frame, corner = _noise(rng, size, size), np.array([size - side] * 2) / 2
+    while np.abs(corner - (size - side) / 2).max() < side:
+        corner = 4 * rng.integers((size - side) // 4 + 1, size=2)
     x, y = corner
-    lines = (np.arange(side) + rng.integers(2 * stripe)) // stripe % 2 * 200
+    lines = (np.arange(side) + rng.integers(4)) // 2 % 2 * 200
     patch = frame[y : y + side, x : x + side]
     patch[:] = (lines[:, None] if kind == "across" else lines[None, :])[..., None]
     patch[..., 0] = 255
     return frame
 
 
-def write_classes(root, count, seed=0, names=STRIPES, **options):
-    rng = np.random.default_rng(seed)
-    for name, kind in zip(names, STRIPES, strict=True):
+def write_stripes(root, count):
+    rng = np.random.default_rng(0)
+    for kind in STRIPES:
         for index in range(count):
-            write_image(root / name / f"{index}.png", marked_frame(kind, rng, **options))
+            write_image(root / kind / f"{index}.png", striped_frame(kind, rng))
     return root
+
+
+def coloured_frame(name, rng):
+    frame = _noise(rng, 160, 120)
+    x, y = rng.integers(100), rng.integers(60)
+    frame[y : y + 60, x : x + 60] = COLOURS[name]
+    return frame
+
+
+def write_colours(root, count, seed=0):
+    rng = np.random.default_rng(seed)
+    for name in COLOURS:
+        for index in range(count):
+            write_image(root / name / f"{index}.png", coloured_frame(name, rng))
+    return root
+
+
+def write_video(path, frames, fps=25):
+    height, width, _ = frames[0].shape
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), fps, (width, height))
+    for frame in frames:
+        writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+    writer.release()
+    return path

@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from synthetic import STRIPES, marked_frame, write_classes
+from synthetic import STRIPES, striped_frame, write_stripes
 
 from foveate.edge.geometry import Geometry
 from foveate.models import dataset, machine
@@ -13,23 +13,22 @@ from foveate.models.rollout import HostFrames, rollout
 from foveate.models.spec import VARIANTS, PaperShape, Spec
 from foveate.models.targets import Targets
 
-SHAPE = PaperShape(32, 2, 1, 1, 2, 4, (8, 64, 32))
-GEOMETRY = Geometry((16, 16), max_fixations=1, crop_size=16, base_side=1 / 3)
-PATTERN = {"side": 24, "stripe": 3}
+SHAPE = PaperShape(32, 2, 1, 1, 2, 6, (8, 64, 32))
+GEOMETRY = Geometry((24, 24), max_fixations=1, crop_size=24, base_side=1 / 3)
 
 
 def test_ppo_learns_to_look_where_the_evidence_is(tmp_path):
-    data = dataset.labelled(write_classes(tmp_path / "data", 400, **PATTERN), 0).with_validation()
+    data = dataset.labelled(write_stripes(tmp_path / "data", 400), 0).with_validation()
     cache = Cache(tmp_path / "cache", data, 0, machine.accelerator())
     torch.manual_seed(0)
     model = PaperModel(Spec(SHAPE, data.labels, GEOMETRY, VARIANTS["Orig"]))
-    recipe = Recipe(32, 30, 2e-3, 0, 0, warm_start=False, policy_rate=1e-3)
+    recipe = Recipe(32, 24, 2e-3, 0, 0, warm_start=False, policy_rate=1e-3)
     targets = Targets(cache, None), Targets(cache.for_validation(), None)
     stages.fit(model, recipe, *targets, version="toy", augmentation=Augmentation(1.0))
 
     rng = np.random.default_rng(1)
     truth = torch.arange(400) % 2
-    pictures = [marked_frame(STRIPES[label], rng, **PATTERN) for label in truth]
+    pictures = [striped_frame(STRIPES[label], rng) for label in truth]
     frames = HostFrames(pictures, GEOMETRY, cache.device)
 
     def top1(choose, step=1):

@@ -1,11 +1,12 @@
 """Keeps account of work against an allowance, since one frame can cost ten times another."""
 
-import math
 from collections import deque
+from itertools import islice
 
 WINDOW_S = 10.0  # budgets hold as means over this long
 REPAY_FRAMES = 30  # a debt or a surplus is spread over about this many frames,
 REPAY_S = 1.5  # or over this long, if that is sooner
+FORESEEN_FRAMES = 6
 
 
 class Account:
@@ -33,13 +34,15 @@ class Account:
     def correction(self, interval_s: float, tolerance: float) -> float:
         """What to add to the next frame's allowance: gentle, until a window nears its limit."""
         frames = min(max(REPAY_S / interval_s, 2), REPAY_FRAMES)
-        error = self._window_surplus()
-        excess = math.copysign(max(abs(error) - tolerance / 2, 0), error)
-        return self.credit / frames + excess / 2
+        # Spending cannot be forced at a moment's notice, so a shortfall is seen coming.
+        over = min(self.credit - max(self._window_starts(2)) + tolerance / 2, 0)
+        under = max(self.credit - min(self._window_starts(FORESEEN_FRAMES)) - tolerance / 2, 0)
+        return self.credit / frames + over / 2 + under
 
     def headroom(self, tolerance: float) -> float:
         """How far the next frame may go over its allowance before a window would."""
-        return self._window_surplus() + 0.85 * tolerance
+        return self.credit - max(self._window_starts(2)) + 0.85 * tolerance
 
-    def _window_surplus(self) -> float:
-        return self.credit - (self._history[0][1] if self._history else 0)
+    def _window_starts(self, count: int) -> list[float]:
+        """The credit at the start of the windows that end with the next few frames."""
+        return [credit for _, credit in islice(self._history, count)] or [self.credit]

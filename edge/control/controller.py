@@ -61,7 +61,8 @@ class Controller:
         self.usual_tau = table.default_tau if tau is None else tau
         self._useful_tau = max(table.cheapest_of_the_best(), self.usual_tau) if tau is None else tau
         self._demand = Demand(table, max_fixations)
-        self._now_s, self._interval_s = 0.0, period_s
+        self._now_s, self._interval_s, self._last_interval_s = 0.0, period_s, period_s
+        self._allowed: dict[str, float] = {}  # the duty that power and heat each allow
         self._fixed_ms, self._other_ms = costs.glance.mean_ms, 0.0
         self.budget = Budget()
         self._accounts = {name: Account() for name in ("latency", "power", "max-temp")}
@@ -79,7 +80,7 @@ class Controller:
     def record(self, spent: Spent) -> Settings:
         seconds, count = max(spent.interval_s, 1e-4), len(spent.fixations_ms)
         work_ms = spent.latency_ms + spent.other_ms
-        self._now_s += seconds
+        self._now_s, self._last_interval_s = self._now_s + seconds, seconds
         self._interval_s = smoothed(self._interval_s, seconds)
         self._learn_costs(spent, seconds)
         self._demand.record(
@@ -90,7 +91,7 @@ class Controller:
         if self.budget.latency_ms:
             hopeless = not count and self._fixed_ms >= self.budget.latency_ms
             self._book("latency", self.budget.latency_ms - spent.latency_ms, hopeless)
-        for name, duty in self._duties().items():
+        for name, duty in self._allowed.items():
             hopeless = self.settings.interval_s >= LONGEST_INTERVAL_S
             self._book(name, 1000 * seconds * min(max(duty, 0), 1) - work_ms, hopeless)
         self.settings = self._decide()
@@ -151,28 +152,36 @@ class Controller:
     def _allowance(self, name: str, spare_ms: float) -> _Allowance:
         account, tolerance = self._accounts[name], self._tolerance_ms(name)
         aim_ms = spare_ms + account.correction(self._interval_s, tolerance)
-        # Where one fixation is more than the tolerance, it is paid for with saved credit.
-        most_ms = spare_ms + max(account.headroom(tolerance), account.credit * 4)
-        return _Allowance(name, aim_ms, most_ms)
+        # No window can be held more finely than one fixation.
+        headroom_ms = account.headroom(max(tolerance, 1.2 * self.costs.fixation.mean_ms))
+        return _Allowance(name, aim_ms, spare_ms + headroom_ms)
 
     def _decide(self) -> Settings:
         budget, allowances, interval_s, slowest = self.budget, [], 0.0, None
         if budget.latency_ms:
             allowances.append(self._allowance("latency", budget.latency_ms - self._fixed_ms))
-        unavoidable_ms = self._fixed_ms + self._other_ms
-        for name, duty in self._duties().items():
+        self._allowed = self._duties()
+        for name, duty in self._allowed.items():
             if duty >= 1:
                 continue
-            earned_ms = 1000 * max(duty, 1e-6)
-            allowance = self._allowance(name, earned_ms * self.period_s - unavoidable_ms)
-            allowances.append(allowance)
-            if (needed_s := self.period_s - allowance.aim_ms / earned_ms) > max(
-                self.period_s, interval_s
-            ):
-                interval_s, slowest = min(needed_s, LONGEST_INTERVAL_S), name
+            earned_ms = 1000 * max(duty, 1e-6)  # in a second
+            spare_ms = earned_ms * self.period_s - self._fixed_ms - self._other_ms
+            allowances.append(allowance := self._allowance(name, spare_ms))
+            # Where glances alone fit, a passing debt is repaid without dropping frames.
+            short_ms = -(allowance.aim_ms if spare_ms < 0 else allowance.most_ms)
+            needed_s = self.period_s + short_ms / earned_ms
+            if short_ms > 0 and needed_s > interval_s:
+                interval_s, slowest = needed_s, name
+        # Slowing by degrees keeps the loop listening while its models are still unsure.
+        interval_s = min(interval_s, max(2 * self._last_interval_s, 0.1), LONGEST_INTERVAL_S)
+        tau, cap, ruling = self._looking(allowances)
+        return Settings(tau, cap, interval_s, slowest or ruling)
+
+    def _looking(self, allowances: list[_Allowance]) -> tuple[float, int, str | None]:
+        budget, fixation_ms = self.budget, self.costs.fixation.mean_ms
         has_budget = budget.power_w or budget.latency_ms or budget.deadline_ms
         tau = self._useful_tau if has_budget else self.usual_tau
-        cap, ruling, fixation_ms = self.max_fixations, None, self.costs.fixation.mean_ms
+        cap, ruling = self.max_fixations, None
         if allowances and self.max_fixations:
             least = min(allowances, key=lambda allowance: allowance.aim_ms)
             if (affordable := self._demand.tau_for(least.aim_ms / fixation_ms)) < tau:
@@ -181,4 +190,4 @@ class Controller:
             if least.most_ms < cap * fixation_ms:
                 cap = max(int(least.most_ms / fixation_ms), 0)
                 ruling = ruling or (None if cap else least.name)
-        return Settings(tau, cap, interval_s, slowest or ruling)
+        return tau, cap, ruling

@@ -26,6 +26,7 @@ def _writer(jsonl: str | None, stack: ExitStack) -> Callable[[FrameResult], obje
     if jsonl == "-":
         return output.say_json
     if jsonl:
+        Path(jsonl).parent.mkdir(parents=True, exist_ok=True)
         file = stack.enter_context(Path(jsonl).open("ab", buffering=0))  # noqa: SIM115
         return lambda result: file.write(output.json_line(result))
     last_label = None

@@ -22,9 +22,9 @@ class Layout(NamedTuple):
 
 
 SMALL = Layout(448 * 252, 512 * 288, 140, 112 / 288, (0.45, 0.6, 0.8, 1.0, 1.4, 2.0), 0)
-LARGE = Layout(224 * 224, 224 * 224, 168, 0.8, (0.5, 0.65, 0.8, 1.0, 1.25), 4)
+LARGE = Layout(224 * 224, 224 * 224, 196, 0.8, (0.5, 0.65, 0.8, 1.0, 1.25), 4)
 # Pretrained classifiers are at their best on square views and wide crops.
-PRETRAINED = LARGE._replace(crop_side=192, scales=(0.65, 0.8, 1.0, 1.25), glance_views=0)
+PRETRAINED = Layout(224 * 224, 192 * 192, 192, 0.8, (0.65, 0.8, 1.0, 1.25), 0)
 
 
 def view_size(pixels: int, aspect: float, multiple: int) -> tuple[int, int]:

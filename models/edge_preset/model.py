@@ -33,8 +33,8 @@ class StaticModel(StepModel):
             spec, spec.shape.glance_encoder, spec.geometry.glance_size, pretrained
         )
 
-    def glance(self, view: Tensor, base: Tensor) -> Step:
-        logits = self.reader.logits(self.reader(view).features)
+    def glance(self, overview: Tensor, base: Tensor) -> Step:
+        logits = self.reader.logits(self.reader(overview).features)
         return Step(logits, logits, torch.full_like(logits[:, :1], NEVER_STOP))
 
 
@@ -64,8 +64,8 @@ class EdgeModel(StepModel):
         self.fusion = Fusion(fixations)
         self.stops = StopHeads(fixations, STOP_CUES, spec.switches.early_exit)
 
-    def glance(self, view: Tensor, base: Tensor) -> Step:
-        features, where = self.glancer(view)
+    def glance(self, overview: Tensor, base: Tensor) -> Step:
+        features, where = self.glancer(overview)
         return self.begin(self.glancer.logits(features), where, base)
 
     def foveate(self, crop: Tensor, scale: Tensor) -> Tensor:

@@ -50,9 +50,9 @@ class PaperModel(StepModel):
         self.policy = Trunk(shape, self.cells, fixations, 3 if spec.switches.scale else 2)
         self.stops = StopHeads(fixations, CERTAINTY_CUES, spec.switches.early_exit)
 
-    def glance(self, view: Tensor, base: Tensor) -> Step:
+    def glance(self, overview: Tensor, base: Tensor) -> Step:
         encoder, depth = self.glancer, self.shape.state_depth
-        state = encoder.blocks[:depth](encoder.embed(self.normalize(view)))
+        state = encoder.blocks[:depth](encoder.embed(self.normalize(overview)))
         logits = self.glance_classifier(encoder.norm(encoder.blocks[depth:](state)).mean(1))
         return self._step(0, state, logits, base)
 

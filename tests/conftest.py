@@ -1,0 +1,69 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from synthetic import write_colours
+
+import foveate
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test sees the user's cache, running loops or real sensors."""
+    with pytest.MonkeyPatch.context() as patch:
+        hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(hub)))  # downloads are kept
+        for name in ("XDG_CACHE_HOME", "FOVEATE_RUNTIME_DIR", "FOVEATE_SYSROOT"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        patch.delenv("STATE_DIRECTORY", raising=False)
+        yield patch
+
+
+@pytest.fixture(scope="session")
+def tiny_encoders(isolated):
+    import offline
+
+    isolated.setattr("timm.create_model", offline.create_model)
+    return offline.ENCODERS
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    write_colours(root / "Train", 14, seed=0)
+    write_colours(root / "TEST", 6, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, photos, tiny_encoders):
+    out = tmp_path_factory.mktemp("trained") / "colours"
+    foveate.train(photos, out, epochs=2, **tiny_encoders)
+    return out
+
+
+@pytest.fixture(scope="session")
+def bundle(checkpoint, photos):
+    out = checkpoint.with_name("colours.bundle")
+    foveate.quantize(checkpoint, photos, out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "foveate", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+    return run
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the shared data is not beside this checkout")
+    return SHARED
