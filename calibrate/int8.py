@@ -71,7 +71,7 @@ class _Examples(quantization.CalibrationDataReader):
 
 
 def static(source: Path, target: Path, examples: list[Tensors]) -> None:
-    """The convolutional trunk, with percentile ranges calibrated on `examples`."""
+    """The convolutional trunk, with each range the mean of the extremes in `examples`."""
     graph = onnx.load(source).graph
     producers = {output: node for node in graph.node for output in node.output}
     trunk, pending = set(), _convolutions(graph)
@@ -85,7 +85,7 @@ def static(source: Path, target: Path, examples: list[Tensors]) -> None:
             target,
             _Examples(examples, [tensor.name for tensor in graph.input]),
             activation_type=quantization.QuantType.QUInt8,
-            calibrate_method=quantization.CalibrationMethod.Percentile,
+            extra_options={"CalibMovingAverage": True},
             nodes_to_quantize=list(trunk),
             op_types_to_quantize=["Conv", "Add", "Mul", "Relu", "Clip", "Sigmoid", "MaxPool"],
             **WEIGHTS,

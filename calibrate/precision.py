@@ -17,7 +17,7 @@ from foveate.edge.steps import GLANCE, Steps, Tensors, observe
 from foveate.models.backend import graph_inputs
 
 MOST_POINTS_LOST = 1.0
-RANGE_IMAGES = 8  # the calibrator holds every activation of every example in memory
+RANGE_IMAGES = 16
 TIMED_RUNS = 12
 
 
@@ -31,7 +31,7 @@ def _quantized(path: Path, method: str, examples: list[Tensors]) -> Choice:
     if method == int8.DYNAMIC:
         int8.dynamic(path, target)
     else:
-        int8.static(path, target, examples[:: max(1, len(examples) // RANGE_IMAGES)])
+        int8.static(path, target, examples)
     return Choice(target, method)
 
 

@@ -94,13 +94,14 @@ def resize(image: Image, width: int, height: int) -> Image:
     OpenCV halves several times faster than it averages areas at any other ratio.
     """
     rows, columns = image.shape[:2]
-    while columns >= 2 * width and rows >= 2 * height:
-        columns, rows = columns // 2, rows // 2
-        image = cv2.resize(image, (columns, rows))
-    while columns > 4 * width or rows > 4 * height:
-        columns = columns // 2 if columns > 4 * width else columns
-        rows = rows // 2 if rows > 4 * height else rows
-        image = cv2.resize(image, (columns, rows))
+    while True:
+        both = columns >= 2 * width and rows >= 2 * height
+        across, down = 1 + (both or columns > 4 * width), 1 + (both or rows > 4 * height)
+        if across == down == 1:
+            break
+        columns, rows = columns // across, rows // down
+        # Without an odd last row or column the halving is exact, and so a true average.
+        image = cv2.resize(image[: rows * down, : columns * across], (columns, rows))
     if (columns, rows) == (width, height):
         return np.ascontiguousarray(image)
     if columns > width or rows > height:

@@ -12,6 +12,7 @@ from foveate.edge.records import StopReason
 from foveate.edge.steps import Belief, Steps, Veto, observe
 
 DRIFT_RECHECK_S, STILL_RECHECK_S = 0.3, 3.0
+REMEMBERED_ARRIVALS = 2
 ARRIVAL_MARGIN = 1.2
 LEAST_ARRIVAL_SCALE = 0.45
 
@@ -58,8 +59,8 @@ class Scene:
         self._belief: Belief | None = None
         self._settled: tuple[Belief, StopReason] | None = None  # stands while it is rechecked
         self._glanced_s = self._worked_s = 0.0
-        self._arrival: Aim | None = None  # kept for rechecks while looking there matters
-        self._owes_arrival = False
+        self._arrivals: list[Aim] = []  # each is kept while looking there changes the answer
+        self._owed: list[Aim] = []  # those that this belief has yet to look at
 
     def see(
         self, frame: Image, scene_s: float, tau: float, veto: Callable[[int], StopReason | None]
@@ -68,7 +69,7 @@ class Scene:
         stamps = [time.perf_counter()]
         if glanced := self._needs_glance(frame, scene_s):
             self._belief, self._glanced_s = self._steps.glance(frame), scene_s
-            self._owes_arrival = self._arrival is not None
+            self._owed = list(self._arrivals)
         before = self._belief
         assert before is not None
 
@@ -103,8 +104,9 @@ class Scene:
             return False
         if kind != "still" or (self._settled and self._settled[0] is not self._belief):
             self._settled = None
-        if arrival:
-            self._arrival = aim_at(arrival, frame, self._steps.geometry)
+        if arrival and self._steps.geometry.max_fixations:
+            aim = aim_at(arrival, frame, self._steps.geometry)
+            self._arrivals = [*self._arrivals, aim][-REMEMBERED_ARRIVALS:]
         self._detector.mark_recognized()
         return True
 
@@ -113,15 +115,17 @@ class Scene:
     ) -> tuple[Belief, StopReason]:
         """Where something has arrived, one fixation goes there, however sure the glance is."""
         steps = self._steps
-        if self._owes_arrival and self._arrival and steps.geometry.max_fixations > 1:
-            if not belief.boxes and belief.stop_score < tau and not veto(belief):
-                belief = steps.fixate(frame, belief)
-            wanted, earlier = steps.geometry.place(frame, self._arrival), belief
-            if not any(_shows(box, wanted) for box in belief.boxes):
+        if self._owed and not belief.boxes and belief.stop_score < tau:
+            if reason := veto(belief):
+                return belief, reason
+            belief = steps.fixate(frame, belief)  # the policy's own choice still comes first
+        while self._owed and len(belief.boxes) < steps.geometry.max_fixations:
+            aim, earlier = self._owed[0], belief
+            if not any(_shows(box, steps.geometry.place(frame, aim)) for box in belief.boxes):
                 if reason := veto(belief):
                     return belief, reason
-                belief = steps.fixate(frame, belief, self._arrival)
-            self._owes_arrival = False
+                belief = steps.fixate(frame, belief, aim)
+            del self._owed[0]
             if _best(belief) == _best(earlier):
-                self._arrival = None
+                self._arrivals.remove(aim)
         return observe(steps, frame, belief, tau, veto)

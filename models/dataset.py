@@ -47,13 +47,14 @@ class Dataset:
         if self.validation:
             return self
         pairs = list(zip(self.samples, self.folds, strict=True))
-        kept = [(sample, fold) for sample, fold in pairs if fold != FOLDS - 1]
-        return replace(
-            self,
-            samples=[sample for sample, _ in kept],
-            folds=[fold for _, fold in kept],
-            validation=[sample for sample, fold in pairs if fold == FOLDS - 1],
-        )
+        # A class with a single image keeps it for training.
+        trained = {sample.label for sample, fold in pairs if fold != FOLDS - 1}
+        held = {s: None for s, fold in pairs if fold == FOLDS - 1 and s.label in trained}
+        if not held:
+            raise FoveateError("There are too few images of each class to hold some out.")
+        kept = [(sample, fold) for sample, fold in pairs if sample not in held]
+        samples, folds = map(list, zip(*kept, strict=True))
+        return replace(self, samples=samples, folds=folds, validation=list(held))
 
 
 def measure(paths: Sequence[Path]) -> Sizes:

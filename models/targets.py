@@ -44,8 +44,9 @@ class Targets:
         shared = slice(None) if same else match_labels(labels, spec.labels, spec.label_ids)
 
         def compute(frames: list[Image], _: Columns) -> Columns:
-            steps, _boxes = rollout(model, HostFrames(frames, spec.geometry, cache.device))
-            return {"logits": steps[-1].logits[:, shared]}
+            with cache.accelerator.autocast():
+                steps, _boxes = rollout(model, HostFrames(frames, spec.geometry, cache.device))
+            return {"logits": steps[-1].logits[:, shared].float()}
 
         return cache.table("teacher", "Asking the teacher", teacher.identity, compute)
 

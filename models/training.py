@@ -62,8 +62,8 @@ def finish(
     gmacs, costs = step_costs(model)
     rows, tau = curves.tau_rows(trace, gmacs), 1.0
     for budget, enough in budgets.items() if model.spec.switches.early_exit else ():
-        affordable = [r for r in rows if curves.mean_cost(costs, trace.exits(r.tau)) <= budget]
-        tau = TauTable(0.0, affordable, source).cheapest_of_the_best()
+        affordable = [r.tau for r in rows if curves.mean_cost(costs, trace.exits(r.tau)) <= budget]
+        tau = min(max(affordable, default=0.0), TauTable(1.0, rows, source).cheapest_of_the_best())
         if curves.percent(trace.correct_at(tau)) > enough:
             break
     table = TauTable(tau, rows, f"{len(trace.truth)} {source}")

@@ -33,7 +33,9 @@ class RedSpotter:
             assert (crop.dtype, crop.shape) == (np.uint8, (1, 16, 16, 3))
             self.crops.append(crop[0])
             time.sleep(self.seconds)
-            return {"tokens": np.float32([[(crop[..., 0] > crop[..., 1] * 2.0 + 50).mean() > 0.1]])}
+            return {
+                "tokens": np.float32([[(crop[..., 0] > crop[..., 1] * 2.0 + 50).mean() > 0.05]])
+            }
         step, red = 0, np.float32([[0]])
         if graph == "glance":
             assert inputs["overview"].shape == (1, 32, 32, 3)

@@ -124,6 +124,7 @@ def test_a_failed_sensor_makes_the_loop_cautious():
 @pytest.mark.parametrize("heating_s", [8, 60])
 def test_temperature_settles_just_under_its_limit(heating_s):
     board = world(Budget(max_temp_c=68), degrees_per_w=8, heating_s=heating_s)
+    board.trace = HARD
     board.run(120)
     assert board.column("temperature").max() < 68
     assert board.column("temperature", 100).min() > 66

@@ -6,7 +6,7 @@ import torch
 from foveate.edge.geometry import Aim, Box, Geometry, resize
 from foveate.models.rollout import DeviceFrames, HostFrames
 
-GEOMETRY = Geometry((64, 48), 4, crop_size=32, base_side=0.25, detail_ratio=0.6)
+GEOMETRY = Geometry((128, 96), 4, crop_size=64, base_side=0.25, detail_ratio=0.6)
 
 
 def test_a_box_is_square_and_inside_any_frame():
@@ -42,7 +42,7 @@ def test_shrinking_does_not_alias(shape):
 
 def test_the_torch_twin_cuts_the_same_crops():
     rng = np.random.default_rng(0)
-    coarse = rng.integers(0, 255, (6, 36, 64, 3), dtype=np.uint8)
+    coarse = rng.integers(0, 255, (6, 18, 32, 3), dtype=np.uint8)
     frames = [cv2.resize(picture, (640, 360), interpolation=cv2.INTER_CUBIC) for picture in coarse]
     host = HostFrames(frames, GEOMETRY, torch.device("cpu"))
     twin = DeviceFrames(torch.from_numpy(np.stack(frames)), host.base, GEOMETRY)
@@ -51,4 +51,4 @@ def test_the_torch_twin_cuts_the_same_crops():
     assert (wanted.box - found.box).abs().max() < 1 / 360
     pairs = (wanted.crop, found.crop), (wanted.detail, found.detail), (host.view(), twin.view())
     for ours, theirs in pairs:
-        assert (ours - theirs).abs().mean() < 6  # of 255; unrelated crops differ by 65
+        assert (ours - theirs).abs().mean() < 5  # of 255, from rounding boxes to pixels
