@@ -4,6 +4,7 @@ import random
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +23,17 @@ from foveate.models.checkpoint import Checkpoint
 
 TRIAL_IMAGES = 128
 FEWEST_TRIAL_IMAGES = 8
-REFERENCE = "reference.npz"
+GRAPH_FILES = ("*.float.onnx", "*.int8-*.onnx")
 REFERENCE_PHOTOS = 2
 
 
 def write_bundle(checkpoint: Checkpoint, data: Path | None, out: Path) -> bundle.Manifest:
     """Without `data` there is no trial of the precisions: see `precision.without_trial`."""
     model, spec = checkpoint.model, checkpoint.model.spec
-    with atomic_folder(out, bundle.MANIFEST) as folder, tempfile.TemporaryDirectory() as scratch:
+    with (
+        atomic_folder(out, bundle.MANIFEST, GRAPH_FILES) as folder,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         paths = _trial_images(data, Path(scratch)) if data else []
         exported = export(model, sample_photos(), Path(scratch))
         chosen = (
@@ -53,7 +57,9 @@ def write_bundle(checkpoint: Checkpoint, data: Path | None, out: Path) -> bundle
             preprocessing="rgb-uint8-nhwc",
             geometry=spec.geometry,
             variants=[
-                bundle.Variant("float" if is_float else "int8", graphs, checkpoint.table, REFERENCE)
+                bundle.Variant(
+                    "float" if is_float else "int8", graphs, checkpoint.table, bundle.REFERENCE
+                )
             ],
             checksums={path.name: bundle.checksum(path) for path in sorted(folder.iterdir())},
         )
@@ -75,9 +81,9 @@ def _write_reference(folder: Path, graphs: dict[str, bundle.Graph], geometry: Ge
     """From public photographs, so that a bundle never carries a user's own."""
     backend = OrtBackend({name: OrtGraph(folder / graph.file) for name, graph in graphs.items()})
     met = graph_inputs(Steps(backend, geometry), sample_photos()[:REFERENCE_PHOTOS])
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for graph, examples in met.items():
         for number, inputs in enumerate(examples[:: len(examples) // REFERENCE_PHOTOS]):
             for side, values in (("in", inputs), ("out", backend.run(graph, inputs))):
                 tensors |= {f"{graph}.{number}.{side}.{name}": v for name, v in values.items()}
-    np.savez_compressed(folder / REFERENCE, **tensors)  # type: ignore[arg-type]
+    np.savez_compressed(folder / bundle.REFERENCE, **tensors)

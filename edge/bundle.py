@@ -14,7 +14,7 @@ from foveate.edge.steps import graph_names
 
 FORMAT = 1
 NEGLIGIBLE_POINTS = 0.2
-MANIFEST = "manifest.json"
+MANIFEST, REFERENCE = "manifest.json", "reference.npz"
 # One plain name, so that a manifest cannot point outside its folder.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 Tau = Annotated[float, msgspec.Meta(ge=0, le=1)]

@@ -34,7 +34,7 @@ class _Thumbnail(NamedTuple):
         rows, columns = frame.shape[:2]
         zoom = (THUMBNAIL_PIXELS / (rows * columns)) ** 0.5
         width, height = max(1, round(columns * zoom)), max(1, round(rows * zoom))
-        # Sixteen samples a pixel, whatever the frame's size: enough to average noise away.
+        # Up to sixteen samples a pixel, at any frame size: enough to average noise away.
         pixels = cv2.resize(cv2.resize(frame, (2 * width, 2 * height)), (width, height))
         low = cv2.subtract(cv2.erode(pixels, _NEARBY), np.full_like(pixels, NOISE))
         high = cv2.add(cv2.dilate(pixels, _NEARBY), np.full_like(pixels, NOISE))
@@ -43,17 +43,20 @@ class _Thumbnail(NamedTuple):
     def unexplained(self, other: "_Thumbnail") -> np.ndarray:
         """A mask of what no shift by one pixel accounts for."""
         ours = cv2.inRange(self.pixels, other.low, other.high)
-        return ~(ours & cv2.inRange(other.pixels, self.low, self.high))
+        return cv2.bitwise_not(
+            cv2.bitwise_and(ours, cv2.inRange(other.pixels, self.low, self.high))
+        )
 
     def differing(self, other: "_Thumbnail") -> np.ndarray:
-        return ~cv2.inRange(cv2.absdiff(self.pixels, other.pixels), (0, 0, 0), (NOISE,) * 3)  # type: ignore[call-overload]
+        difference = cv2.absdiff(self.pixels, other.pixels)
+        return cv2.bitwise_not(cv2.inRange(difference, (0, 0, 0), (NOISE, NOISE, NOISE)))
 
 
 class ChangeDetector:
     def __init__(self) -> None:
         self._last: _Thumbnail | None = None
         self._recognized: _Thumbnail | None = None
-        self._stirred_s = np.empty(0)  # when each pixel last changed
+        self._stirred_s: np.ndarray = np.empty(0)  # when each pixel last changed
 
     def mark_recognized(self) -> None:
         self._recognized = self._last

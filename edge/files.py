@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -50,9 +50,21 @@ def check_replaceable(path: Path, marker: str) -> None:
         ) from None
 
 
+def _keep_additions(old: Path, new: Path, outdated: Sequence[str]) -> None:
+    for entry in old.iterdir():
+        successor = new / entry.name
+        if entry.is_dir() and successor.is_dir():
+            _keep_additions(entry, successor, outdated)
+        elif not successor.exists() and not any(map(entry.match, outdated)):
+            entry.rename(successor)
+
+
 @contextmanager
-def atomic_folder(path: Path, marker: str) -> Iterator[Path]:
-    """Yield a scratch folder, which replaces `path` on success."""
+def atomic_folder(path: Path, marker: str, outdated: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder, which replaces `path` on success.
+
+    Whatever else a user has put there is kept, unless it matches a pattern in `outdated`.
+    """
     path = path.resolve()
     check_replaceable(path, marker)
     scratch, retired = _scratch_beside(path), _scratch_beside(path)
@@ -62,11 +74,13 @@ def atomic_folder(path: Path, marker: str) -> Iterator[Path]:
         if path.exists():
             path.rename(retired)
         scratch.rename(path)
+        if retired.exists():
+            _keep_additions(retired, path, outdated)
+            shutil.rmtree(retired)
     finally:
         if retired.exists() and not path.exists():
             retired.rename(path)
         shutil.rmtree(scratch, ignore_errors=True)
-        shutil.rmtree(retired, ignore_errors=True)
 
 
 class _Version(msgspec.Struct):

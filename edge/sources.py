@@ -31,7 +31,9 @@ class Frame(NamedTuple):
 class Source(Protocol):
     name: str
     period_s: float
-    unreadable: int
+
+    @property
+    def unreadable(self) -> int: ...
 
     def next(self, not_before: float, stop: threading.Event) -> Frame | None:
         """The newest frame, waiting for one captured at `not_before` or later. None at the end."""

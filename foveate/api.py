@@ -105,8 +105,8 @@ def distill(images: Location, teacher: Location, out: Location, **options: Any) 
 
 def train(data: Location, out: Location, teacher: Location | None = None, **options: Any) -> str:
     """Train a checkpoint into `out`, and return its report. For the options, see `Request`."""
-    teacher = teacher and str(library.checkpoint_folder(teacher))
-    request = Request(Path(data), Path(out), teacher=teacher, **options)
+    name = str(library.checkpoint_folder(teacher)) if teacher else None
+    request = Request(Path(data), Path(out), teacher=name, **options)
     check_replaceable(request.out, DESCRIPTION)
     library.require_train_extra("Training")
     from foveate.calibrate import report

@@ -116,7 +116,8 @@ def unlabelled_paths(source: Path, scratch: Path) -> list[Path]:
     if not source.exists():
         raise FoveateError(f"{source} does not exist.")
     folder = folders.training_folder(source) if source.is_dir() else None
-    paths = list(find_files(folder)) if folder else []
+    found = find_files(folder) if folder else ()
+    paths = [path for path in found if not folders.is_our_output(path.parent)]
     for video in find_files(folder, VIDEO_SUFFIXES) if folder else [source]:
         stat = video.stat()
         name = hashlib.sha256(repr((str(video.resolve()), stat.st_mtime)).encode()).hexdigest()

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from foveate.edge.bundle import REFERENCE
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import IMAGE_SUFFIXES, find_files, natural_order, visible_entries
 from foveate.edge.progress import log
+from foveate.models.spec import DESCRIPTION
 
 MAX_IMAGES = 2_000_000
 SPLITS = {
@@ -32,6 +34,15 @@ def class_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def is_our_output(folder: Path) -> bool:
+    """A checkpoint saved among the photos has pictures, but is not a class."""
+    return (folder / DESCRIPTION).is_file() or (folder / REFERENCE).is_file()
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [e for e in visible_entries(folder) if e.is_dir() and not is_our_output(e)]
+
+
 def _has_images(folder: Path) -> bool:
     return next(find_files(folder), None) is not None
 
@@ -45,10 +56,10 @@ def find_splits(root: Path) -> dict[str, Path]:
     """The folder of each of `train`, `val` and `test`. A folder with no splits is all `train`."""
     if not root.is_dir():
         raise FoveateError(f"{root} is not a folder.")
-    folders = [entry for entry in visible_entries(root) if entry.is_dir() and _has_images(entry)]
+    folders = list(filter(_has_images, _subfolders(root)))
     named = [folder for folder in folders if class_key(folder.name) in SPLITS]
     # Beside `bus` and `car`, a folder `train` that holds only pictures is a class.
-    nested = [f for f in named if any(e.is_dir() and _has_images(e) for e in visible_entries(f))]
+    nested = [f for f in named if any(map(_has_images, _subfolders(f)))]
     if not nested and (len(named) < len(folders) or not named):
         return {"train": root}
     if others := [folder.name for folder in folders if folder not in named]:
@@ -67,8 +78,8 @@ def find_classes(folder: Path) -> Classes:
     classes: Classes = {}
     seen: dict[str, Path] = {}
     count = 0
-    for entry in filter(Path.is_dir, visible_entries(folder)):
-        if not entry.name.isprintable() and any("\ud800" <= c <= "\udfff" for c in entry.name):
+    for entry in _subfolders(folder):
+        if any("\ud800" <= c <= "\udfff" for c in entry.name):
             raise FoveateError(f"The name of {str(entry)!a} is not UTF-8. Rename it.")
         if (first := seen.setdefault(class_key(entry.name), entry)) != entry:
             raise FoveateError(f"{first} and {entry} name the same class. Merge or rename them.")

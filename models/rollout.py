@@ -80,7 +80,8 @@ def rollout(
     model: StepModel, frames: Frames, choose: Choose | None = None
 ) -> tuple[list[Step], list[Tensor]]:
     """Every step's outputs, and each fixation's box."""
-    steps, boxes = [model.glance(frames.view(), frames.base)], []
+    steps = [model.glance(frames.view(), frames.base)]
+    boxes: list[Tensor] = []
     while (last := steps[-1]).aim is not None:
         index = len(boxes)
         aim = (choose(index, last) if choose else last.aim).detach()

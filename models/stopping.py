@@ -84,7 +84,7 @@ def fit_to_gain(stops: StopHeads, rollouts: Rollouts) -> None:
 
 
 def _fit(stops: StopHeads, cues: Tensor, targets: Tensor) -> None:
-    own_weights = [p for name, p in stops.own.named_parameters() if name.endswith("weight")]
+    own_weights: list[Tensor] = [p for p in stops.own.parameters() if p.ndim == 2]
 
     def loss() -> Tensor:
         logits = stop_logits(stops, cues)[:, :-1]

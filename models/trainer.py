@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -82,16 +83,18 @@ class Trainer:
                     before_epoch(epoch)
                 loss = yield from self._epoch(optimizer, schedule, epoch, stage)
                 if self.accelerator.is_main_process:
-                    state = {"objective": self.objective, "optimizer": optimizer}
-                    with atomic_file(path) as scratch:
-                        saved = {name: part.state_dict() for name, part in state.items()}
-                        torch.save(saved | {"epochs": epoch + 1}, scratch)
+                    self._save(path, optimizer, epoch + 1)
                 log.info("%s: epoch %d of %d, loss %.3f", stage, epoch + 1, schedule.epochs, loss)
 
         total = (schedule.epochs - done) * batch_count(self.cache, schedule.batch)
         for _ in track(every_batch(), stage, total):
             pass
         self.accelerator.wait_for_everyone()
+
+    def _save(self, path: Path, optimizer: torch.optim.Optimizer, epochs: int) -> None:
+        state = {"objective": self.objective.state_dict(), "optimizer": optimizer.state_dict()}
+        with atomic_file(path) as scratch, scratch.open("wb") as file:
+            torch.save(state | {"epochs": epochs}, file)
 
     def _optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
         groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
@@ -113,7 +116,8 @@ class Trainer:
         self, optimizer: torch.optim.Optimizer, schedule: Schedule, epoch: int, stage: str
     ) -> Generator[None, None, float]:
         """Yields after each batch, and returns the mean loss."""
-        cache, accelerator, losses = self.cache, self.accelerator, []
+        cache, accelerator = self.cache, self.accelerator
+        losses: list[float] = []
         torch.manual_seed(hash((cache.seed, epoch, accelerator.process_index)) % 2**63)
         count, geometry = batch_count(cache, schedule.batch), self.objective.model.spec.geometry
         seed = f"{cache.seed}/{stage}/{epoch}"

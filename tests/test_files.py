@@ -55,3 +55,15 @@ def test_a_folder_that_is_not_ours_is_never_replaced(tmp_path):
     (tmp_path / "manifest.json").write_text('{"name": "a web app"}')
     with pytest.raises(FoveateError, match="not an earlier output"):
         atomic_folder(tmp_path, "manifest.json").__enter__()
+
+
+def test_replacing_an_output_keeps_what_a_user_added(tmp_path):
+    out = tmp_path / "out"
+    for version in ("1", "2"):
+        with atomic_folder(out, "marker.json", outdated=["*.onnx"]) as folder:
+            (folder / "marker.json").write_text(f'{{"foveate_format": {version}}}')
+            (folder / f"{version}.onnx").touch()
+            (folder / "static").mkdir()
+        (out / "static" / f"notes{version}").touch()
+    names = {path.name for path in tmp_path.rglob("*") if path.is_file()}
+    assert names == {"marker.json", "2.onnx", "notes1", "notes2"}

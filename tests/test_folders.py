@@ -71,3 +71,10 @@ def test_a_test_split_is_never_fitted_on(tmp_path):
     write_colours(tmp_path / "test", 4)
     with pytest.raises(FoveateError, match="no `train` folder"):
         dataset.unlabelled_paths(tmp_path, tmp_path)
+
+
+def test_a_checkpoint_saved_among_the_photos_is_not_a_class(tmp_path):
+    shutil.copytree(write_colours(tmp_path, 4) / "2", tmp_path / "model")
+    (tmp_path / "model" / "checkpoint.json").touch()
+    assert dataset.labelled(tmp_path, 0).labels == ["2", "10", "Grünfink"]
+    assert len(dataset.unlabelled_paths(tmp_path, tmp_path)) == 12

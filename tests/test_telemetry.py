@@ -31,8 +31,11 @@ THOR = THOR_PARTS | {"sys/bus/i2c/drivers/ina238/2-0044/hwmon/hwmon5/power1_inpu
 PI_5 = {"proc/device-tree/compatible": "raspberrypi,5-model-b\0brcm,bcm2712\0"}
 VCGENCMD = """#!/bin/sh
 case "$*" in
-pmic_read_adc) printf '%s\\n' ' 3V3_SYS_A current(1)=0.10000000A' '  VDD_CORE_A current(7)=2.00000000A' \\
-  '  VDD_CORE_V volt(15)=0.90000000V' ' 3V3_SYS_V volt(9)=3.30000000V' '  EXT5V_V volt(24)=5.10000000V';;
+pmic_read_adc) echo ' 3V3_SYS_A current(1)=0.10000000A
+  VDD_CORE_A current(7)=2.00000000A
+  VDD_CORE_V volt(15)=0.90000000V
+ 3V3_SYS_V volt(9)=3.30000000V
+  EXT5V_V volt(24)=5.10000000V';;
 get_throttled) echo throttled=0x50005;;
 *) exit 2;;
 esac"""

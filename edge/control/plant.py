@@ -82,7 +82,7 @@ class PowerModel:
 
 
 class HeatModel:
-    """Proportional-integral control whose integral is the duty really used, so it cannot wind up."""
+    """PI control whose integral is the duty really used, so that it cannot wind up."""
 
     def __init__(self) -> None:
         self.temperature_c: float | None = None

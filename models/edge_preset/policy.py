@@ -89,7 +89,7 @@ class Policy(nn.Module):
         return (distance.square()[:, None] * falloff).clamp(min=-20).exp()
 
     def _paint(self, box: Tensor, axis: int, tokens: int) -> Tensor:
-        """The share of each map cell that each of a crop's tokens covers: [batch, cells, tokens]."""
+        """The share of each map cell that each token covers: [batch, cells, tokens]."""
         cells = self.map_shape[1 - axis]
         half = (box[:, axis + 2] - box[:, axis])[:, None, None] / (2 * tokens)
         token, cell = spread(box, axis, tokens)[:, None], centres(cells, box)[:, None]

@@ -29,6 +29,7 @@ def _shuffled_chunks(table: Table) -> Iterator[int]:
 
 def fit_attention(reader: Reader, survey: Table, targets: Targets) -> None:
     (probe,) = reader.probe
+    assert isinstance(probe, nn.Linear)
     classifier = nn.Linear(probe.in_features, targets.classes).to(survey.device)
     parameters = [*probe.parameters(), *classifier.parameters()]
     for parameter in parameters:
@@ -76,7 +77,8 @@ def fit_glance_probe(glancer: Reader, glances: Table, surveyor: Reader, survey: 
         target = F.adaptive_avg_pool2d(subject, where.shape[1:])
         return F.binary_cross_entropy_with_logits(where, target)
 
-    for layer in glancer.probe[::2]:
-        layer.reset_parameters()
-    nn.init.constant_(glancer.probe[-1].bias, BACKGROUND_LOGIT)
+    hidden, last = (layer for layer in glancer.probe if isinstance(layer, nn.Linear))
+    hidden.reset_parameters()
+    last.reset_parameters()
+    nn.init.constant_(last.bias, BACKGROUND_LOGIT)
     minimise(glancer.probe.parameters(), loss, STEPS, rate=0.003, decay=0.1)

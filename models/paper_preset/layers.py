@@ -44,7 +44,8 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(shape.width, eps=1e-6)
 
     def embed(self, pictures: Tensor) -> Tensor:
-        tokens, positions = self.patch_embed(pictures), self.pos_embed
+        tokens = self.patch_embed(pictures)
+        positions: Tensor = self.pos_embed
         if tokens.shape[1] != positions.shape[1]:
             size = as_map(tokens).shape[2:]
             positions = F.interpolate(as_map(positions), size, mode="bicubic").flatten(2).mT

@@ -29,7 +29,14 @@ from foveate.models import curves, folders
 
 FPS, PHASE_S, SETTLING_S, WINDOW_S = 30, 24, 5, 10
 IDLE_W, CORE_W, LAG_S, NOISE_W, AMBIENT_C, DEGREES_PER_W, HEATING_S = 4.3, 4.5, 0.3, 0.06, 25, 7, 25
-COMPETITOR = "import time\nwhile 1:\n t = time.time()\n while time.time() < t + .002: pass\n time.sleep(.008)"
+COMPETITOR = """
+import time
+while True:
+    until = time.time() + 0.002
+    while time.time() < until:
+        pass
+    time.sleep(0.008)
+"""
 # Name, images, whether a competitor runs, and the budgets for power and for latency.
 PHASES = [
     ("start", "all", False, 6.0, 9.0),
@@ -170,8 +177,8 @@ def deadline():
     seen = trace.take(column(rows, "image"))
     capped = curves.at(seen.correct, np.minimum(seen.exits(rows[0]["tau"]), 1))
     print(
-        f"deadline {limit} ms: {curves.percent(column(rows, 'age_ms') > limit):.2f}% of {len(rows)} "
-        f"frames late, {column(rows, 'dropped').sum()} dropped, top-1 "
+        f"deadline {limit} ms: {curves.percent(column(rows, 'age_ms') > limit):.2f}% of "
+        f"{len(rows)} frames late, {column(rows, 'dropped').sum()} dropped, top-1 "
         f"{curves.percent(column(rows, 'class_index') == seen.truth):.1f} against "
         f"{curves.percent(capped):.1f} with a cap of one fixation"
     )
