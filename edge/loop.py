@@ -75,6 +75,7 @@ class Loop:
             tau,
         )
         self._stop, self._lock = threading.Event(), threading.Lock()
+        self._timer: threading.Timer | None = None
         self._recent: deque[FrameResult] = deque(maxlen=1000)
         self._frames = self._dropped = 0
         self._last_number = -1
@@ -87,6 +88,8 @@ class Loop:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        if self._timer:
+            self._timer.cancel()
         self._monitor.close()
         self.source.close()
 
@@ -105,8 +108,12 @@ class Loop:
 
     def __iter__(self) -> Iterator[FrameResult]:
         ended, cpu_s = time.monotonic(), time.thread_time()
-        finish, captured = ended + (self._duration_s or math.inf), -math.inf
-        while not self._stop.is_set() and time.monotonic() < finish:
+        captured = -math.inf
+        if self._duration_s and not self._timer:
+            self._timer = threading.Timer(self._duration_s, self.stop)
+            self._timer.daemon = True
+            self._timer.start()
+        while not self._stop.is_set():
             fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
             interval_s = self.controller.settings.interval_s
             # Half a period early, so that the nearest frame is taken, not always a later one.

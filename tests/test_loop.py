@@ -115,3 +115,8 @@ def test_a_log_is_appended_to_and_can_be_plotted(cli, bundle, photos, tmp_path):
     log.write_bytes(log.read_bytes()[:-20])
     assert cli("plot", log, "--out", tmp_path / "run.png").returncode == 0
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_duration_ends_the_run_even_between_frames(cli, bundle, photos):
+    done = cli("run", bundle, photos, "--fps=0.0001", "--duration=1s")
+    assert (done.returncode, done.stdout.split(":")[0]) == (0, "frame 0")

@@ -161,3 +161,13 @@ def test_every_variant_survives_its_description():
         assert (
             msgspec.json.decode(msgspec.json.encode(spec), type=Spec).summary() == f"paper {name}"
         )
+
+
+def test_it_distills_from_a_timm_classifier(photos, tmp_path, tiny_encoders, monkeypatch):
+    monkeypatch.setattr(
+        training, "PaperShape", lambda **_: msgspec.structs.replace(SMALL, patch=28)
+    )
+    options = {"preset": "paper", "recipe": "scratch", "epochs": 1, "batch_size": 16}
+    report = foveate.distill(photos, tiny_encoders["glance_encoder"], tmp_path / "out", **options)
+    assert "paper Full+EE" in report and "held-out images" in report
+    assert checkpoint.load(tmp_path / "out").model.spec.labels[:2] == ["tench", "goldfish"]

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -74,11 +74,11 @@ def _serve(camera: "Loop", jsonl: str | None) -> None:
             camera.change_budget(changes)
         return camera.status()
 
-    with ExitStack() as stack:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
         write = _writer(jsonl, stack)
         stack.enter_context(closing(Server(answer)))
         for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(signal.signal, number, signal.signal(number, lambda *_: camera.stop()))
+            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         show, shown = _display(stack), 0.0
         for result in camera:
             write(result)
