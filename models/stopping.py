@@ -84,6 +84,9 @@ def fit_to_gain(stops: StopHeads, rollouts: Rollouts) -> None:
 
 
 def _fit(stops: StopHeads, cues: Tensor, targets: Tensor) -> None:
+    for layer in stops.modules():  # from the stage's own seed, whatever was resumed before it
+        if isinstance(layer, torch.nn.Linear):
+            layer.reset_parameters()
     own_weights: list[Tensor] = [p for p in stops.own.parameters() if p.ndim == 2]
 
     def loss() -> Tensor:

@@ -68,7 +68,7 @@ def test_foveation_keeps_the_core_and_softens_the_rim_as_s_grows():
     outputs = [Foveation(64, 0.5, 2)(crop, torch.tensor([[s]])) for s in (0.5, 1.0, 2.0)]
     changes = [(output - crop).abs() for output in outputs]
     assert changes[0].max() == changes[2][:, 24:40, 24:40].max() == 0
-    assert changes[2][:, :4].mean() == pytest.approx(3 * changes[1][:, :4].mean(), rel=1e-3)
+    torch.testing.assert_close(changes[2][:, :4].mean(), 3 * changes[1][:, :4].mean())
     assert changes[2][:, :4].mean() > 40
 
 
@@ -143,7 +143,9 @@ def test_its_bundle_matches_torch_and_runs_on_a_video(trained, photos, tmp_path)
     with torch.no_grad():
         steps, _ = rollout(model, HostFrames(frames, model.spec.geometry, torch.device("cpu")))
     scores = torch.cat([step.stop for step in steps], 1).sigmoid()
-    for tau in (0, scores[:, 0].quantile(0.5).item(), 1):
+    ranked = scores[:, :2].flatten().sort().values
+    widest_gap = ranked.diff().argmax()
+    for tau in (0, ranked[widest_gap : widest_gap + 2].mean().item(), 1):
         for row, frame in enumerate(frames):
             simulated = next((t for t in range(2) if scores[row, t] >= tau), 2)
             result = recognizer.classify(frame, tau)

@@ -70,6 +70,8 @@ def test_a_student_learns_from_a_video_with_no_labels(checkpoint, photos, tmp_pa
     video = write_video(tmp_path / "clip.avi", frames, fps=2)
     report = foveate.distill(video, checkpoint, tmp_path / "student", epochs=1, **tiny_encoders)
     assert "agreement with the teacher" in report
+    name = "focus.classifier.weight"
+    assert torch.equal(weights(tmp_path / "student")[name], weights(checkpoint)[name])
     assert foveate.evaluate(tmp_path / "student", photos).top1 == 100
 
 

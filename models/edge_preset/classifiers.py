@@ -46,3 +46,27 @@ def fit_classifier(reader: Reader, views: Views, targets: Targets, version: obje
     cache.fitted("classifier", (version, targets), classifiers, fit)
     classifiers.install(reader.classifier)
     return held_out
+
+
+def inherit_classifier(reader: Reader, targets: Targets) -> HeldOut | None:
+    """Takes the teacher's classifier, where it reads this very encoder and labels are not used.
+
+    A few hundred images pin down a teacher's borderline cases less well than its weights do.
+    """
+    if targets.teacher is None or targets.labels is not None or reader.keeps_classifier:
+        return None
+    for other in targets.teacher.model.modules():
+        if (
+            isinstance(other, Reader)
+            and not other.keeps_classifier
+            and _same_encoder(reader, other)
+        ):
+            reader.classifier.load_state_dict(other.classifier.state_dict())
+            return lambda _, features: reader.classifier(features).detach()
+    return None
+
+
+def _same_encoder(ours: Reader, theirs: Reader) -> bool:
+    """Position embeddings aside, which are resampled for each input size."""
+    a, b = (reader.encoder.state_dict() for reader in (ours, theirs))
+    return a.keys() == b.keys() and all(torch.equal(a[n], b[n]) for n in a if "pos_embed" not in n)

@@ -11,7 +11,7 @@ from foveate.edge.progress import log
 from foveate.models import hub, stopping
 from foveate.models.cache import Columns, Table, concatenate
 from foveate.models.edge_preset import features, heads, layout, probes, static
-from foveate.models.edge_preset.classifiers import fit_classifier
+from foveate.models.edge_preset.classifiers import fit_classifier, inherit_classifier
 from foveate.models.edge_preset.model import EdgeModel
 from foveate.models.spec import EdgeShape, Spec, Switches
 from foveate.models.stopping import Rollouts
@@ -127,7 +127,8 @@ def _fit_focus(model: EdgeModel, tables: list[Pair], targets: Targets, chunks: r
         shown = torch.cat([part["where"].flatten(2).amax(2).sigmoid() for part in parts], 1)
         return torch.cat([part["features"] for part in parts], 1), shown + 1e-4
 
-    held_out = fit_classifier(model.focus, views, targets, tables)
+    inherited = inherit_classifier(model.focus, targets)
+    held_out = inherited or fit_classifier(model.focus, views, targets, tables)
 
     def tokens(table: Table, chunk: int) -> Tensor:
         read = table.chunk(chunk)
