@@ -12,6 +12,7 @@ from foveate.models import default
 from foveate.models.spec import DESCRIPTION, WEIGHTS
 
 DEFAULT = "default"
+BUILD = 2  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
     "timm",
@@ -54,7 +55,7 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
     contents = (
         [bundle.checksum(source / file) for file in (DESCRIPTION, WEIGHTS)] if stored else name
     )
-    made_from = contents, calibration and str(calibration.resolve()), bundle.FORMAT
+    made_from = contents, calibration and str(calibration.resolve()), BUILD
     key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
     folder = user_folder("XDG_CACHE_HOME", ".cache") / f"{key}.bundle"
     if not folder.exists():

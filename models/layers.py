@@ -25,7 +25,15 @@ class Normalize(nn.Module):
         self.register_buffer("offset", -centre / spread)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return pictures.float().permute(0, 3, 1, 2) * self.gain + self.offset
+        # By whole rows: ONNX Runtime broadcasts slowly over an axis of three.
+        gain, offset = (
+            part.flatten().repeat(pictures.shape[2]) for part in (self.gain, self.offset)
+        )
+        return (
+            (pictures.flatten(2).float() * gain + offset)
+            .reshape(pictures.shape)
+            .permute(0, 3, 1, 2)
+        )
 
 
 class Foveation(nn.Module):
