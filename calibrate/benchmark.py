@@ -82,9 +82,14 @@ class Workload:
             names = self.recognizer.labels, self.recognizer.label_ids
             self.samples = folders.evaluation_samples(self.source, *names)
 
-    def __iter__(self) -> Iterator[tuple[int | None, Image]]:
+    def first(self, count: int) -> list[Image]:
+        return [
+            frame for _, frame in itertools.islice(self.frames("Measuring the footprint"), count)
+        ]
+
+    def frames(self, doing: str) -> Iterator[tuple[int | None, Image]]:
         if self.samples:
-            pairs = evaluation.readable(self.samples, "Timing")
+            pairs = evaluation.readable(self.samples, doing)
             return ((sample.label, image) for sample, image in pairs)
         return ((None, frame) for _, frame in sample_frames(self.source, 1000, VIDEO_FRAMES))
 
@@ -140,19 +145,19 @@ def benchmark(
     baselines: dict[str, Recognizer],
     workload: Workload,
     taus: Sequence[float],
-    threads: int,
+    curve: bool,
 ) -> Benchmark:
     default_tau = recognizer.table.default_tau
-    chosen = sorted({default_tau, *taus})
+    chosen = sorted({default_tau, *taus, *(curve_taus(recognizer) if curve else ())})
     ours = [_Contender(recognizer.description, recognizer, tau) for tau in chosen]
     rivals = [_Contender(name, baseline, None) for name, baseline in baselines.items()]
     labels, traces, times = [], [], []
-    for block in _blocks(workload):
+    for block in _blocks(workload.frames("Timing")):
         for contender in (*ours, *rivals):
             contender.run([frame for _, frame in block])
         for label, frame in block:
             labels.append(label)
-            if label is not None and recognizer.steps.geometry.max_fixations:
+            if curve and label is not None and recognizer.steps.geometry.max_fixations:
                 trace, _, step_times = evaluation.measure_image(recognizer, frame, label, [])
                 traces.append(trace)
                 times.append(step_times)
@@ -172,7 +177,7 @@ def benchmark(
     return Benchmark(
         frames=len(labels),
         unreadable=max(0, len(workload.samples) - len(labels)),
-        threads=threads,
+        threads=recognizer.threads,
         default_tau=default_tau,
         ours=[entry for entry, _ in entries],
         baselines=[entry for entry, _ in rival_entries],

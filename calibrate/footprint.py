@@ -69,7 +69,7 @@ def _run_command(bundle: Path, frames: list[Image], threads: int) -> tuple[float
     return first, int(peak[1]) * 1024 / 1e6 if peak else None
 
 
-def measure(bundle: Path, recognizer: Recognizer, photos: list[Image], threads: int) -> Footprint:
+def measure(bundle: Path, recognizer: Recognizer, photos: list[Image]) -> Footprint:
     frames = [resize(photo, *FULL_HD) for photo in photos]
     fixations = recognizer.steps.geometry.max_fixations
     glance_only, in_full = (
@@ -79,4 +79,6 @@ def measure(bundle: Path, recognizer: Recognizer, photos: list[Image], threads: 
     time.sleep(IDLE_S)
     idle = 100 * (time.process_time() - before) / IDLE_S
     fixation_ms = (in_full - glance_only) / fixations if fixations else None
-    return Footprint(*_run_command(bundle, frames, threads), glance_only, fixation_ms, idle)
+    return Footprint(
+        *_run_command(bundle, frames, recognizer.threads), glance_only, fixation_ms, idle
+    )

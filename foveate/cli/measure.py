@@ -1,6 +1,5 @@
 """`eval` and `bench`."""
 
-import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -78,6 +77,9 @@ def bench(
         Path | None, Option(help="Other images, on which each baseline's INT8 is tried.")
     ] = None,
     tau: Annotated[list[float] | None, Option(help="Also time this tau; repeatable.")] = None,
+    curve: Annotated[
+        bool, Option(help="Also time a spread of taus, and judge the stop rule.")
+    ] = True,
     threads: options.Threads = 1,
     json: options.Json = False,
     plot: options.Plot = None,
@@ -88,12 +90,12 @@ def bench(
 
     _check_plot(plot)
     ours = api.load(bundle, threads)
-    taus = [*map(ours.tau_or_default, tau or []), *benchmark.curve_taus(ours)]
+    taus = list(map(ours.tau_or_default, tau or []))
     workload = benchmark.Workload(data, ours)
     rivals = _baselines(baseline or [], ours, calibration, threads)
-    found = benchmark.benchmark(ours, rivals, workload, taus, threads)
-    photos = [frame for _, frame in itertools.islice(workload, FOOTPRINT_FRAMES)]
-    found.footprint = footprint.measure(library.bundle_folder(bundle), ours, photos, threads)
+    found = benchmark.benchmark(ours, rivals, workload, taus, curve)
+    photos = workload.first(FOOTPRINT_FRAMES)
+    found.footprint = footprint.measure(library.bundle_folder(bundle), ours, photos)
     if json:
         output.say_json(found)
     else:
