@@ -48,13 +48,14 @@ def annotate(
         height + LINE,
         WHITE,
     )
-    for index, fixation in enumerate(result.fixations):
-        colour = COLOURS[index % len(COLOURS)]
-        box = Box(*(round(edge * zoom) for edge in fixation)).shifted(0, height - len(picture))
+    scaled = (Box(*(round(edge * zoom) for edge in box)) for box in result.fixations)
+    boxes = [box.shifted(0, height - len(picture)) for box in scaled]
+    for box, colour in zip(boxes, itertools.cycle(COLOURS)):
         cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, 2)
         if detail_ratio:
             inner = box.inner(detail_ratio)
             cv2.rectangle(canvas, inner[:2], inner[2:], colour, 1)
+    for index, (box, colour) in enumerate(zip(boxes, itertools.cycle(COLOURS))):
         # Each number has its own corner, because fixations often share an edge.
         x, y = (box.x0, box.x1 - LINE)[index % 2], (box.y0, box.y1 - LINE)[index // 2 % 2]
         _text(canvas, str(index + 1), x, y, colour)

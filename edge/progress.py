@@ -32,10 +32,15 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
                 log.info("%s: %d%%, %s left", description, 100 * done / total, left)
 
 
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, because a live display swaps sys.stderr to print above itself.
-        print(record.getMessage(), file=sys.stderr)
+        print(printable(record.getMessage()), file=sys.stderr)
 
 
 def show_progress() -> None:

@@ -11,6 +11,8 @@ from foveate.edge.images import Image
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
 USUAL_FPS = 30.0
+# Decoder threads would hide their work from the budgets. Before 4.7 OpenCV has no such setting.
+ONE_THREAD = [cv2.CAP_PROP_N_THREADS, 1] if hasattr(cv2, "CAP_PROP_N_THREADS") else []
 
 
 class Video:
@@ -19,9 +21,7 @@ class Video:
             raise FoveateError(f"{path} does not exist.")
         self.path = path
         # An absolute path, so that FFmpeg never takes a name with a colon for a protocol.
-        self._capture = cv2.VideoCapture(
-            str(path.resolve()), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1]
-        )
+        self._capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, ONE_THREAD)
         if not self._capture.isOpened():
             raise FoveateError(f"{path} is damaged, or not a video.")
         fps = self._capture.get(cv2.CAP_PROP_FPS)

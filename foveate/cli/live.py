@@ -13,6 +13,7 @@ from foveate.cli import options, output, status_text
 from foveate.edge import units
 from foveate.edge.control.budget import Budget
 from foveate.edge.errors import FoveateError
+from foveate.edge.progress import printable
 from foveate.edge.records import FrameResult, Status
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def _display(stack: ExitStack) -> Callable[[Status], None]:
 
     def show(status: Status) -> None:
         if live:
-            live.update(output.printable(status_text.one_line(status)), refresh=True)
+            live.update(printable(status_text.one_line(status)), refresh=True)
         for name, warning in status_text.impossible(status).items():
             if status.frames >= SETTLED_FRAMES and (name, status.budget) not in reported:
                 reported.add((name, status.budget))

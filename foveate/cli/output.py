@@ -6,10 +6,7 @@ from typing import Any
 
 import msgspec
 
-
-def printable(text: str) -> str:
-    """Users' text on one line, with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from foveate.edge.progress import printable
 
 
 def say(line: str) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from foveate.edge.errors import FoveateError
 from foveate.models import hub
 from foveate.models.layers import Normalize
 
@@ -34,8 +35,13 @@ class Reader(nn.Module):
         configuration = self.encoder.pretrained_cfg
         self.normalize = Normalize(configuration["mean"], configuration["std"])
         self.keeps_classifier = classes is None
-        with torch.no_grad():
-            pooled, cells = self.backbone(torch.zeros(1, size[1], size[0], 3))
+        try:
+            with torch.no_grad():
+                pooled, cells = self.backbone(torch.zeros(1, size[1], size[0], 3))
+        except (AssertionError, AttributeError, RuntimeError) as error:
+            raise FoveateError(
+                f"{name} gives no map of features at {size[0]}x{size[1]} px: {error}"
+            ) from error
         _, self.rows, self.columns, width = cells.shape
         self.probe = (
             nn.Sequential(nn.Linear(width, PROBE_WIDTH), nn.ReLU(), nn.Linear(PROBE_WIDTH, 1))
