@@ -30,8 +30,9 @@ GLANCE_ENCODER = default.GLANCE_ENCODER
 FOCUS_ENCODER = "vit_small_patch14_dinov2.lvd142m"
 EDGE_EPOCHS = 12
 # How many times cheaper than the static network the default tau is: the first where that
-# already beats it, else the second. Both leave a margin for the estimate's error.
+# keeps most of the model's lead over it, else the second. Both allow for the estimate's error.
 AMBITIOUS_SPEEDUP, MODEST_SPEEDUP = 3.3, 2.1
+KEPT_LEAD = 2 / 3
 CROSS_VALIDATED = "training images, out of fold"
 
 
@@ -151,7 +152,11 @@ def _train_edge(
         source = "held-out images"
     static = finish(fitted.static, fitted.static_rollouts, source, {})
     cost, top1 = static.costs[0], curves.percent(static.trace.correct)
-    budgets = {cost / AMBITIOUS_SPEEDUP: top1 + 1, cost / MODEST_SPEEDUP: 0.0}
+    lead = 100 * fitted.rollouts.trace(None).correct.mean(0).max() - top1
+    budgets = {
+        cost / AMBITIOUS_SPEEDUP: top1 + max(1, KEPT_LEAD * lead),
+        cost / MODEST_SPEEDUP: 0.0,
+    }
     adaptive = finish(fitted.model, fitted.rollouts, source, budgets)
     if held_out is None:
         return Outcome(adaptive, static, data.samples, source)
