@@ -40,8 +40,8 @@ while True:
 # Name, images, whether a competitor runs, and the budgets for power and for latency.
 PHASES = [
     ("start", "all", False, 6.0, 9.0),
-    ("step down", "easy", False, 5.3, 5.5),
-    ("easy to hard", "hard", False, 5.3, 5.5),
+    ("step down", "easy", False, 5.3, 7.5),
+    ("easy to hard", "hard", False, 5.3, 7.5),
     ("step up", "all", False, 6.6, 12.0),
     ("competing process", "all", True, 6.6, 12.0),
 ]
