@@ -27,6 +27,7 @@ from foveate.edge.telemetry.power_modes import fitting_mode
 
 RECENT_S = 3.0
 PROFILE_RUNS = 3
+LOADING_S = 0.5
 
 
 def profile(steps: Steps) -> StepCosts:
@@ -74,6 +75,8 @@ class Loop:
             source.period_s,
             tau,
         )
+        # The sensor still shows the work of loading, which must not be taken for the floor.
+        self.controller.power.work(LOADING_S, duty=1)
         self._stop, self._lock = threading.Event(), threading.Lock()
         self._timer: threading.Timer | None = None
         self._recent: deque[FrameResult] = deque(maxlen=1000)

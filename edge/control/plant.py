@@ -24,14 +24,14 @@ class _LagGuess:
 
     def __init__(self, lag_s: float) -> None:
         self.lag_s = lag_s
-        self.duty = self._trend = self.variance = self.covariance = 0.0
+        self.duty = self.trend = self.variance = self.covariance = 0.0
 
     def work(self, seconds: float, duty: float) -> None:
         self.duty = smoothed(self.duty, duty, 1 - math.exp(-seconds / self.lag_s))
 
     def sample(self, seconds: float, power_swing: float) -> None:
-        self._trend = smoothed(self._trend, self.duty, seconds / TREND_S)
-        swing, share = self.duty - self._trend, seconds / SLOPE_MEMORY_S
+        self.trend = smoothed(self.trend, self.duty, seconds / TREND_S)
+        swing, share = self.duty - self.trend, seconds / SLOPE_MEMORY_S
         self.variance = smoothed(self.variance, swing * swing, share)
         self.covariance = smoothed(self.covariance, swing * power_swing, share)
 
@@ -61,6 +61,8 @@ class PowerModel:
         share = seconds / FLOOR_S
         if self._trend_w is None:
             self._trend_w, share = watts, 1
+            for guess in self._guesses:
+                guess.trend = guess.duty
         self._trend_w = smoothed(self._trend_w, watts, seconds / TREND_S)
         for guess in self._guesses:
             guess.sample(seconds, watts - self._trend_w)
