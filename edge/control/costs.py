@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 SMOOTHING = 0.1
 WORST_DEVIATIONS, WORST_MARGIN = 3, 1.08
-STALE_FIXATION_S = 5.0
+STALE_FIXATION_S = 0.5
 
 
 def smoothed(mean: float, value: float, share: float = SMOOTHING) -> float:
@@ -18,7 +18,7 @@ class Timing:
 
     def add(self, milliseconds: float) -> None:
         # One stall must not pass for the new normal.
-        milliseconds = min(milliseconds, 3 * self.mean_ms)
+        milliseconds = min(milliseconds, 1.5 * self.mean_ms)
         self.deviation_ms = smoothed(self.deviation_ms, abs(milliseconds - self.mean_ms))
         self.mean_ms = max(smoothed(self.mean_ms, milliseconds), 1e-3)
 
