@@ -75,8 +75,11 @@ class Loop:
             source.period_s,
             tau,
         )
-        # The sensor still shows the work of loading, which must not be taken for the floor.
-        self.controller.power.work(LOADING_S, duty=1)
+        if self._monitor.meter.source == "measured":
+            # A sensor still shows the work of loading, which must not be taken for the floor.
+            self.controller.power.work(LOADING_S, duty=1)
+        else:
+            self.controller.known_idle_w = board.idle_w
         self._stop, self._lock = threading.Event(), threading.Lock()
         self._timer: threading.Timer | None = None
         self._recent: deque[FrameResult] = deque(maxlen=1000)

@@ -120,3 +120,10 @@ def test_a_log_is_appended_to_and_can_be_plotted(cli, bundle, photos, tmp_path):
 def test_a_duration_ends_the_run_even_between_frames(cli, bundle, photos):
     done = cli("run", bundle, photos, "--fps=0.0001", "--duration=1s")
     assert (done.returncode, done.stdout.split(":")[0]) == (0, "frame 0")
+
+
+def test_an_estimate_never_promises_less_than_its_idle_floor(photos):
+    source = open_source(str(photos), 50, True, False)
+    with Loop(RedSpotter(seconds=0.01).recognizer(), source, Budget(2), reuse=False) as loop:
+        for _ in itertools.islice(loop, 4):
+            assert loop.status().impossible["power"] >= 3
