@@ -12,7 +12,7 @@ from foveate.calibrate import evaluation
 from foveate.calibrate.footprint import Footprint
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image, find_files
-from foveate.edge.recognizer import Recognizer, cumulative_costs
+from foveate.edge.recognizer import Recognizer
 from foveate.edge.video import sample_frames
 from foveate.models import curves, folders
 from foveate.models.curves import Trace
@@ -82,6 +82,10 @@ class Workload:
             names = self.recognizer.labels, self.recognizer.label_ids
             self.samples = folders.evaluation_samples(self.source, *names)
 
+    @property
+    def labelled(self) -> bool:
+        return bool(self.samples) and self.samples[0].label is not None
+
     def first(self, count: int) -> list[Image]:
         return [
             frame for _, frame in itertools.islice(self.frames("Measuring the footprint"), count)
@@ -116,7 +120,7 @@ class _Contender:
 
     def entry(self, correct: np.ndarray | None) -> Entry:
         latencies, fixations, _ = np.array(self.rows).T
-        gmacs = cumulative_costs(self.recognizer.steps, self.recognizer.gmacs)
+        gmacs = self.recognizer.step_gmacs
         return Entry(
             self.name,
             self.tau,

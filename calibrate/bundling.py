@@ -1,89 +1,125 @@
 """From a checkpoint to a bundle."""
 
-import random
-import shutil
+import hashlib
 import tempfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import onnx
 
-from foveate.calibrate import int8, precision
 from foveate.calibrate.export import export
 from foveate.calibrate.photos import sample_photos
+from foveate.calibrate.quantization import lint, precision, report, samples
+from foveate.calibrate.quantization.quantizer import Draft, Quantizer, open_graphs
 from foveate.edge import bundle
+from foveate.edge.backends import replay
+from foveate.edge.backends.ort import OrtBackend, OrtGraph
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import atomic_folder, write_document
-from foveate.edge.geometry import Geometry
-from foveate.edge.ort_backend import OrtBackend, OrtGraph
 from foveate.edge.steps import Steps
-from foveate.models import dataset
 from foveate.models.backend import graph_costs, graph_inputs
 from foveate.models.checkpoint import Checkpoint
+from foveate.models.spec import Spec
 
-TRIAL_IMAGES = 128
-FEWEST_TRIAL_IMAGES = 8
-GRAPH_FILES = ("*.float.onnx", "*.int8-*.onnx")
+OUTDATED = ("*.float*.onnx", "*.fp16*.onnx", "*.int8-*.onnx", "reference-*.npz", report.FILE)
 REFERENCE_PHOTOS = 2
+# Another runtime rounds otherwise, and may stray as far from this one as this one does from float.
+ROUNDING_FACTOR = 2.5
+LOW_PRECISION_TOLERANCES = (0.08, 0.6)
 
 
-def write_bundle(checkpoint: Checkpoint, data: Path | None, out: Path) -> bundle.Manifest:
-    """Without `data` there is no trial of the precisions: see `precision.without_trial`."""
+def write_bundle(
+    checkpoint: Checkpoint, data: Path, out: Path, target: str, max_drop: float
+) -> report.Report:
     model, spec = checkpoint.model, checkpoint.model.spec
+    with tempfile.TemporaryDirectory() as scratch:
+        chosen = samples.choose(data, spec, Path(scratch))
+        exported, (gmacs, _) = export(model, sample_photos(), Path(scratch)), graph_costs(model)
+        if target == "jetson":
+            for name, path in exported.items():
+                _lint(name, path.read_bytes())  # before the minutes that calibration takes
+        quantizer = Quantizer(exported, spec, checkpoint.table, gmacs, chosen)
+        drafts, found = quantizer.run(target, max_drop)
+        with atomic_folder(out, bundle.MANIFEST, OUTDATED) as folder:
+            _write(folder, spec, target, drafts, exported, gmacs)
+            write_document(folder / report.FILE, found)
+    return found
+
+
+def write_uncalibrated(checkpoint: Checkpoint, out: Path) -> None:
+    """For `default` and for baselines, where there are no images to calibrate on."""
+    model = checkpoint.model
     with (
-        atomic_folder(out, bundle.MANIFEST, GRAPH_FILES) as folder,
+        atomic_folder(out, bundle.MANIFEST, OUTDATED) as folder,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        paths = _trial_images(data, Path(scratch)) if data else []
         exported = export(model, sample_photos(), Path(scratch))
-        chosen = (
-            precision.by_trial(exported, spec.geometry, paths)
-            if paths
-            else precision.without_trial(exported)
-        )
-        gmacs, _ = graph_costs(model)
-        graphs = {}
-        for name, choice in chosen.items():
-            shutil.copyfile(choice.path, folder / choice.path.name)
-            graphs[name] = bundle.Graph(choice.path.name, choice.precision, round(gmacs[name], 4))
-        _write_reference(folder, graphs, spec.geometry)
-        is_float = all(graph.precision == int8.FLOAT for graph in graphs.values())
-        manifest = bundle.Manifest(
-            foveate_format=bundle.FORMAT,
-            description=spec.summary(),
-            target="cpu",
-            labels=spec.labels,
-            label_ids=spec.label_ids,
-            preprocessing="rgb-uint8-nhwc",
-            geometry=spec.geometry,
-            variants=[
-                bundle.Variant(
-                    "float" if is_float else "int8", graphs, checkpoint.table, bundle.REFERENCE
+        choices = {name: precision.without_calibration(path) for name, path in exported.items()}
+        name = "int8" if any(choice.int8_share for choice in choices.values()) else "float"
+        draft = Draft(name, choices, checkpoint.table, {}, inherited=True)
+        _write(folder, model.spec, "cpu", [draft], exported, graph_costs(model)[0])
+
+
+def _lint(name: str, content: bytes) -> None:
+    if faults := lint.tensorrt_faults(onnx.load_from_string(content)):
+        raise FoveateError(f"TensorRT cannot run the {name} graph: {'; '.join(faults)}.")
+
+
+def _cases(backend: OrtBackend, inputs: dict[str, list]) -> replay.Reference:
+    return {
+        graph: [replay.Case(dict(each), dict(backend.run(graph, each))) for each in examples]
+        for graph, examples in inputs.items()
+    }
+
+
+def _tolerance(kind: str, found: list[replay.Case], exact: list[replay.Case]) -> float:
+    if kind == precision.FLOAT:
+        return bundle.EXACT_TOLERANCE
+    errors = replay.mismatches([case.outputs for case in found], exact)
+    worst = max(error for name, error in errors.items() if name != "aim")
+    least, most = LOW_PRECISION_TOLERANCES
+    return round(min(max(ROUNDING_FACTOR * worst, least), most), 3)
+
+
+def _write(
+    folder: Path,
+    spec: Spec,
+    target: str,
+    drafts: list[Draft],
+    exported: dict[str, Path],
+    gmacs: dict[str, float],
+) -> None:
+    # From public photographs, so that a bundle never carries a user's own.
+    floats = OrtBackend({name: OrtGraph(path) for name, path in exported.items()})
+    met = graph_inputs(Steps(floats, spec.geometry), sample_photos()[:REFERENCE_PHOTOS])
+    inputs = {graph: found[:: len(found) // REFERENCE_PHOTOS] for graph, found in met.items()}
+    exact, variants = _cases(floats, inputs), list[bundle.Variant]()
+    files: dict[bytes, str] = {}  # variants share the graphs that they have in common
+    for draft in drafts:
+        reference, graphs = _cases(open_graphs(draft.choices), inputs), {}
+        for name, (content, kind, *_) in draft.choices.items():
+            if (digest := hashlib.sha256(content).digest()) not in files:
+                plain = f"{name}.{kind}.onnx"
+                files[digest] = (
+                    f"{name}.{kind}.{draft.name}.onnx" if plain in files.values() else plain
                 )
-            ],
-            checksums={path.name: bundle.checksum(path) for path in sorted(folder.iterdir())},
-        )
-        write_document(folder / bundle.MANIFEST, manifest)
-    return manifest
-
-
-def _trial_images(data: Path, scratch: Path) -> list[Path]:
-    paths = dataset.unlabelled_paths(data, scratch)
-    readable = list(dataset.measure(random.Random(0).sample(paths, min(len(paths), TRIAL_IMAGES))))
-    if len(readable) < FEWEST_TRIAL_IMAGES:
-        raise FoveateError(
-            f"Calibration needs {FEWEST_TRIAL_IMAGES} images or more; {data} has {len(readable)}."
-        )
-    return readable
-
-
-def _write_reference(folder: Path, graphs: dict[str, bundle.Graph], geometry: Geometry) -> None:
-    """From public photographs, so that a bundle never carries a user's own."""
-    backend = OrtBackend({name: OrtGraph(folder / graph.file) for name, graph in graphs.items()})
-    met = graph_inputs(Steps(backend, geometry), sample_photos()[:REFERENCE_PHOTOS])
-    tensors: dict[str, Any] = {}
-    for graph, examples in met.items():
-        for number, inputs in enumerate(examples[:: len(examples) // REFERENCE_PHOTOS]):
-            for side, values in (("in", inputs), ("out", backend.run(graph, inputs))):
-                tensors |= {f"{graph}.{number}.{side}.{name}": v for name, v in values.items()}
-    np.savez_compressed(folder / bundle.REFERENCE, **tensors)
+                (folder / files[digest]).write_bytes(content)
+                if target == "jetson":
+                    _lint(name, content)
+            tolerance, stop = _tolerance(kind, reference[name], exact[name]), draft.stops.get(name)
+            graphs[name] = bundle.Graph(files[digest], kind, round(gmacs[name], 4), tolerance, stop)
+        file = f"reference-{draft.name}.npz" if variants else bundle.REFERENCE
+        replay.write_reference(folder / file, reference)
+        flags = draft.reserve, draft.inherited
+        variants.append(bundle.Variant(draft.name, graphs, draft.table, file, *flags))
+    manifest = bundle.Manifest(
+        foveate_format=bundle.FORMAT,
+        description=spec.summary(),
+        target=target,
+        labels=spec.labels,
+        label_ids=spec.label_ids,
+        preprocessing="rgb-uint8-nhwc",
+        geometry=spec.geometry,
+        variants=variants,
+        checksums={path.name: bundle.checksum(path) for path in sorted(folder.iterdir())},
+    )
+    write_document(folder / bundle.MANIFEST, manifest)

@@ -9,8 +9,8 @@ import numpy as np
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.images import Image, read_image
 from foveate.edge.progress import log, track
-from foveate.edge.recognizer import Recognizer, cumulative_costs
-from foveate.edge.steps import observe
+from foveate.edge.recognizer import Recognizer
+from foveate.edge.steps import Belief, Steps, observe
 from foveate.models import curves
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample
@@ -74,6 +74,16 @@ def readable(samples: Sequence[Sample], doing: str) -> Iterator[tuple[Sample, Im
         raise FoveateError("None of the images can be read.")
 
 
+def rollout_trace(steps: Steps, frame: Image, belief: Belief, truth: int) -> Trace:
+    history = belief.history()
+    return Trace.of(
+        np.array([truth]),
+        np.stack([step.outputs["logits"] for step in history], 1),
+        np.array([[step.stop_score for step in history]]),
+        np.array([[steps.geometry.scale(frame, box) for box in belief.boxes]]),
+    )
+
+
 def measure_image(
     recognizer: Recognizer, photo: Image, truth: int, taus: Sequence[float]
 ) -> tuple[Trace, list[int], list[float]]:
@@ -92,13 +102,7 @@ def measure_image(
         belief, _ = observe(steps, frame, belief, tau, stamp_before_fixating)
         exits.append(len(belief.boxes))
     stamps.append(time.perf_counter())
-    history = belief.history()
-    trace = Trace.of(
-        np.array([truth]),
-        np.stack([step.outputs["logits"] for step in history], 1),
-        np.array([[step.stop_score for step in history]]),
-        np.array([[steps.geometry.scale(frame, box) for box in belief.boxes]]),
-    )
+    trace = rollout_trace(steps, frame, belief, truth)
     return trace, exits[:-1], [1000 * (stamp - stamps[0]) for stamp in stamps[1:]]
 
 
@@ -118,7 +122,7 @@ def measure(recognizer: Recognizer, samples: Sequence[Sample], tau: float) -> Me
 def summarise(
     recognizer: Recognizer, measured: Measured, tau: float, unreadable: int = 0
 ) -> Evaluation:
-    trace, gmacs = measured.trace, cumulative_costs(recognizer.steps, recognizer.gmacs)
+    trace, gmacs = measured.trace, recognizer.step_gmacs
 
     def figures(exits: np.ndarray) -> tuple[float, float, float, float, float]:
         return (

@@ -10,22 +10,23 @@ import onnx
 import torch
 from timm.layers import LayerScale
 from timm.models.convnext import ConvNeXtBlock
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
+from foveate.edge.backends.ort import OrtGraph
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
-from foveate.edge.ort_backend import OrtGraph
 from foveate.edge.progress import track
 from foveate.edge.steps import Tensors
 from foveate.models.backend import TorchBackend, call, graph_inputs, torch_steps
 from foveate.models.contract import StepModel
 
-OPSET, IR_VERSION = 20, 9  # ONNX Runtime 1.17 and later
+OPSET, IR_VERSION = 19, 9  # what TensorRT 10 and 11 share with ONNX Runtime 1.16 and later
 TOLERANCE = 2e-3  # of an output's largest value
 LARGE_WEIGHT = 50_000
 
 
-class _Graph(nn.Module):
+class StepGraph(nn.Module):
     def __init__(self, model: StepModel, graph: str, names: list[str]) -> None:
         super().__init__()
         self.model, self.graph, self.names = model, graph, names
@@ -76,6 +77,9 @@ def streamlined(model: StepModel) -> StepModel:
         if isinstance(block, ConvNeXtBlock) and block.gamma is not None:
             _fold_gain(block.gamma, block.mlp.fc2)
             block.gamma = None
+        if isinstance(block, VisionTransformer) and block.dynamic_img_size:
+            # Its positions already have the one size that it will meet.
+            block.dynamic_img_size, block.patch_embed.flatten = False, True
         for name, layer in list(block.named_children()):
             if _is_patch_product(name, layer):
                 assert isinstance(layer, nn.Conv2d)
@@ -105,10 +109,9 @@ def _write(model: StepModel, graph: str, example: Tensors, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
-            _Graph(model, graph, list(example)).eval(),
+            StepGraph(model, graph, list(example)).eval(),
             tuple(torch.tensor(value) for value in example.values()),
             input_names=list(example),
-            # An ONNX graph cannot give an output the name of an input.
             output_names=[f"next_{name}" if name in example else name for name in outputs],
             opset_version=OPSET,
             dynamo=True,

@@ -48,12 +48,12 @@ def _outside_ms(recognizer: Recognizer, frames: list[Image], tau: float) -> floa
     return (total - 1000 * stopwatch.seconds) / len(frames)
 
 
-def _run_command(bundle: Path, frames: list[Image], threads: int) -> tuple[float, float | None]:
+def _run_command(bundle: Path, flags: list[str], frames: list[Image]) -> tuple[float, float | None]:
     with tempfile.TemporaryDirectory() as folder:
         for index, frame in enumerate(frames):
             write_image(Path(folder, f"{index}.jpg"), frame)
         command = [sys.executable, "-m", "foveate", "run", str(bundle.resolve()), folder]
-        command += ["--loop", "--tau=1", f"--threads={threads}", "--jsonl=-"]
+        command += ["--loop", "--tau=1", "--jsonl=-", *flags]
         started = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as loop:
             assert loop.stdout is not None
@@ -69,7 +69,9 @@ def _run_command(bundle: Path, frames: list[Image], threads: int) -> tuple[float
     return first, int(peak[1]) * 1024 / 1e6 if peak else None
 
 
-def measure(bundle: Path, recognizer: Recognizer, photos: list[Image]) -> Footprint:
+def measure(
+    bundle: Path, flags: list[str], recognizer: Recognizer, photos: list[Image]
+) -> Footprint:
     frames = [resize(photo, *FULL_HD) for photo in photos]
     fixations = recognizer.steps.geometry.max_fixations
     glance_only, in_full = (
@@ -80,5 +82,8 @@ def measure(bundle: Path, recognizer: Recognizer, photos: list[Image]) -> Footpr
     idle = 100 * (time.process_time() - before) / IDLE_S
     fixation_ms = (in_full - glance_only) / fixations if fixations else None
     return Footprint(
-        *_run_command(bundle, frames, recognizer.threads), glance_only, fixation_ms, idle
+        *_run_command(bundle, [*flags, f"--threads={recognizer.threads}"], frames),
+        glance_only,
+        fixation_ms,
+        idle,
     )

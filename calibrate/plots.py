@@ -52,8 +52,7 @@ def plot_benchmark(found: Benchmark, path: Path) -> None:
     top1 = np.array([entry.top1 for entry in found.ours])
     axes.plot([e.latency_ms for e in found.ours], top1, "o-", color=OURS, label="foveate, by tau")
     for entry in (*found.ours, *found.baselines):
-        if entry.top1 is None:
-            raise FoveateError("A plot of accuracy needs labelled images.")
+        assert entry.top1 is not None
         if entry.tau is None:
             _point(axes, entry.name.split(".")[0], entry.latency_ms, entry.top1, OTHERS)
         elif entry.tau == found.default_tau:

@@ -12,8 +12,10 @@ from foveate.edge.files import read_document
 from foveate.edge.geometry import Geometry
 from foveate.edge.steps import graph_names
 
-FORMAT = 1
+FORMAT = 2
+TARGETS = ("cpu", "pi", "jetson")
 NEGLIGIBLE_POINTS = 0.2
+EXACT_TOLERANCE, INT8_TOLERANCE = 0.02, 0.4
 MANIFEST, REFERENCE = "manifest.json", "reference.npz"
 # One plain name, so that a manifest cannot point outside its folder.
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
@@ -33,6 +35,10 @@ class TauTable(msgspec.Struct, frozen=True):
     rows: list[TauRow]  # by rising tau; a static network needs none
     source: str  # what the rows were measured on
 
+    @property
+    def default_row(self) -> TauRow:
+        return min(self.rows, key=lambda row: abs(row.tau - self.default_tau))
+
     def cheapest_of_the_best(self) -> float:
         """The lowest tau that gives up almost none of the table's best accuracy."""
         enough = max((row.top1 for row in self.rows), default=0) - NEGLIGIBLE_POINTS
@@ -43,6 +49,13 @@ class Graph(msgspec.Struct, frozen=True):
     file: FileName
     precision: str
     gmacs: float
+    tolerance: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None  # format 1 has none
+    stop: tuple[float, float] | None = None  # a gain and an offset for its stop logit
+
+    @property
+    def allowed(self) -> float:
+        """How far its outputs may be from the reference's, as `replay.mismatch` measures it."""
+        return self.tolerance or (EXACT_TOLERANCE if self.precision == "float" else INT8_TOLERANCE)
 
 
 class Variant(msgspec.Struct, frozen=True):
@@ -50,6 +63,8 @@ class Variant(msgspec.Struct, frozen=True):
     graphs: dict[str, Graph]
     table: TauTable
     reference: FileName
+    reserve: bool = False  # only used where every other variant fails its check
+    inherited: bool = True  # the table's top-1 is the float model's, not measured on these graphs
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -59,19 +74,20 @@ class Manifest(msgspec.Struct, frozen=True):
     labels: Annotated[list[str], msgspec.Meta(min_length=1)]
     preprocessing: Literal["rgb-uint8-nhwc"]  # normalisation is part of each graph
     geometry: Geometry
-    variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # the preferred one first
+    variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # the lowest precision first
     checksums: dict[FileName, str]
     label_ids: list[str] = []  # other names for the labels' folders, such as WordNet ids
+
+    def files(self) -> list[str]:
+        """All that the variants need, besides the manifest."""
+        graphs = {graph.file for variant in self.variants for graph in variant.graphs.values()}
+        return sorted(graphs | {variant.reference for variant in self.variants})
 
 
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
-
-    @property
-    def variant(self) -> Variant:
-        return self.manifest.variants[0]
 
 
 def checksum(path: Path) -> str:
@@ -96,9 +112,9 @@ def open_bundle(folder: Path) -> Bundle:
             raise BundleError(f"{folder} is damaged: its graphs do not match its geometry.")
         if manifest.geometry.max_fixations and not variant.table.rows:
             raise BundleError(f"{folder} is damaged: its tau table is empty.")
-        for name in (variant.reference, *(graph.file for graph in variant.graphs.values())):
-            if not (folder / name).is_file():
-                raise BundleError(f"{folder} is damaged: {name} is missing. Copy it again.")
-            if checksum(folder / name) != manifest.checksums.get(name):
-                raise BundleError(f"{folder} is damaged: {name} fails its checksum. Copy it again.")
+    for name in manifest.files():
+        if not (folder / name).is_file():
+            raise BundleError(f"{folder} is damaged: {name} is missing. Copy it again.")
+        if checksum(folder / name) != manifest.checksums.get(name):
+            raise BundleError(f"{folder} is damaged: {name} fails its checksum. Copy it again.")
     return Bundle(folder, manifest)

@@ -106,6 +106,5 @@ def read_document(path: Path, kind: type[Document], newest_format: int) -> Docum
         raise BundleError(f"{path} is damaged: {error}") from None
 
 
-def user_folder(variable: str, fallback: str) -> Path:
-    """Our folder under an XDG base directory."""
-    return Path(os.environ.get(variable) or Path.home() / fallback) / "foveate"
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foveate"

@@ -195,6 +195,8 @@ class Loop:
         span_s = recent[-1].time - recent[0].time if recent else 0
         return Status(
             model=self.recognizer.description,
+            backend=self.recognizer.backend,
+            precisions=self.recognizer.precisions,
             source=self.source.name,
             board=monitor.board.name,
             budget=budget,

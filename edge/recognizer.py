@@ -3,17 +3,17 @@
 import os
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from foveate.edge.backends.loading import load
 from foveate.edge.bundle import TauTable, open_bundle
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image, check_image, read_image
-from foveate.edge.ort_backend import OrtBackend, OrtGraph
 from foveate.edge.records import Guess, Result, StopReason
-from foveate.edge.steps import ENCODE, GLANCE, Belief, Steps, head_name, observe
+from foveate.edge.steps import Belief, Steps, cumulative_costs, observe
 
 TOP_LABELS = 5
 MAX_THREADS = 256
@@ -25,15 +25,6 @@ def check_tau(tau: float) -> float:
     return tau
 
 
-def cumulative_costs(steps: Steps, per_graph: dict[str, float]) -> list[float]:
-    """The cost of stopping after 0, 1, ... fixations, from the cost of each graph."""
-    costs = [per_graph[GLANCE]]
-    encodes = 2 if steps.geometry.detail_ratio else 1
-    for index in range(steps.geometry.max_fixations):
-        costs.append(costs[-1] + encodes * per_graph[ENCODE] + per_graph[head_name(index)])
-    return costs
-
-
 @dataclass(frozen=True)
 class Recognizer:
     steps: Steps
@@ -43,23 +34,36 @@ class Recognizer:
     gmacs: dict[str, float]  # of each graph
     description: str
     threads: int = 1
+    backend: str = "torch"
+    precisions: dict[str, str] = field(default_factory=dict)  # of each graph
 
     @classmethod
-    def from_bundle(cls, folder: Path, threads: int = 1) -> "Recognizer":
+    def from_bundle(
+        cls, folder: Path, threads: int = 1, backend: str = "auto", precision: str | None = None
+    ) -> "Recognizer":
         if not 1 <= threads <= MAX_THREADS:
             raise FoveateError(f"threads must be between 1 and {MAX_THREADS}, not {threads}.")
         bundle = open_bundle(folder)
-        manifest, graphs = bundle.manifest, bundle.variant.graphs
-        loaded = {name: OrtGraph(folder / graph.file, threads) for name, graph in graphs.items()}
+        manifest, (variant, graphs, runtime) = (
+            bundle.manifest,
+            load(bundle, backend, precision, threads),
+        )
         return cls(
-            Steps(OrtBackend(loaded), manifest.geometry),
+            Steps(graphs, manifest.geometry),
             manifest.labels,
             manifest.label_ids,
-            bundle.variant.table,
-            {name: graph.gmacs for name, graph in graphs.items()},
-            f"{manifest.description} ({bundle.variant.name})",
+            variant.table,
+            {name: graph.gmacs for name, graph in variant.graphs.items()},
+            f"{manifest.description} ({variant.name})",
             threads,
+            runtime.name,
+            {name: graph.precision for name, graph in variant.graphs.items()},
         )
+
+    @property
+    def step_gmacs(self) -> list[float]:
+        """Of stopping after 0, 1, ... fixations."""
+        return cumulative_costs(self.steps.geometry, self.gmacs)
 
     def tau_or_default(self, tau: float | None) -> float:
         return self.table.default_tau if tau is None else check_tau(tau)

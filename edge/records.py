@@ -47,6 +47,8 @@ class Status(msgspec.Struct, kw_only=True):
     """Rates and means are over the last few seconds."""
 
     model: str
+    backend: str
+    precisions: dict[str, str]  # of each step's graph
     source: str
     board: str
     budget: Budget

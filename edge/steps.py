@@ -15,6 +15,7 @@ from foveate.edge.records import StopReason
 
 Tensors = Mapping[str, np.ndarray]
 GLANCE, ENCODE = "glance", "encode"
+READ_BY_HOST = ("logits", "stop", "aim")
 
 
 def head_name(index: int) -> str:
@@ -26,9 +27,26 @@ def graph_names(geometry: Geometry) -> list[str]:
     return [GLANCE, ENCODE, *heads] if heads else [GLANCE]
 
 
+def output_name(name: str) -> str:
+    """An ONNX graph cannot give an output the name of an input, so such outputs have a prefix."""
+    return name.removeprefix("next_")
+
+
+def cumulative_costs(geometry: Geometry, per_graph: Mapping[str, float]) -> list[float]:
+    """The cost of stopping after 0, 1, ... fixations, from the cost of each graph."""
+    costs = [per_graph[GLANCE]]
+    encodes = 2 if geometry.detail_ratio else 1
+    for index in range(geometry.max_fixations):
+        costs.append(costs[-1] + encodes * per_graph[ENCODE] + per_graph[head_name(index)])
+    return costs
+
+
 class Backend(Protocol):
     def run(self, graph: str, inputs: Tensors) -> Tensors:
-        """Run one graph on a batch of one. Inputs that the graph does not take are ignored."""
+        """Run one graph on a batch of one. Inputs that the graph does not take are ignored.
+
+        Only the outputs in `READ_BY_HOST` are sure to be arrays; the rest may stay on a GPU.
+        """
 
 
 @dataclass(frozen=True)

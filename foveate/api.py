@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from foveate import library
 from foveate.edge import bundle
+from foveate.edge.backends.loading import check_backend
 from foveate.edge.control.budget import Budget
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import atomic_folder, check_replaceable
@@ -19,24 +20,38 @@ from foveate.models.spec import DESCRIPTION
 
 if TYPE_CHECKING:
     from foveate.calibrate.evaluation import Evaluation
+    from foveate.calibrate.quantization.report import Report
 
 __all__ = ["Budget", "Recognizer", "Result"]
 Location = str | Path
 
 
-def load(model: Location = library.DEFAULT, threads: int = 1) -> Recognizer:
+def load(
+    model: Location = library.DEFAULT,
+    threads: int = 1,
+    backend: str = "auto",
+    precision: str | None = None,
+) -> Recognizer:
     """Open a bundle's folder, or `default`, which is built on first use."""
-    return Recognizer.from_bundle(library.bundle_folder(model), threads)
+    return Recognizer.from_bundle(library.bundle_folder(model), threads, backend, precision)
 
 
-def load_any(model: Location, threads: int = 1) -> Recognizer:
-    """Like `load`, but a checkpoint runs too, in torch."""
-    if not library.is_checkpoint(Path(model)):
-        return load(model, threads)
+def load_any(
+    model: Location, threads: int = 1, backend: str = "auto", precision: str | None = None
+) -> Recognizer:
+    """Like `load`, but a checkpoint runs too: in torch, or compiled by torch-tensorrt."""
+    folder, compiled = library.checkpoint_folder(model), check_backend(backend) == "tensorrt"
+    if not library.is_checkpoint(folder if compiled else Path(model)):
+        return load(model, threads, backend, precision)
+    if precision:
+        raise FoveateError(f"Only a bundle has precisions to choose from, and {model} is none.")
     library.require_train_extra("Running a checkpoint")
-    from foveate.models import backend, checkpoint
+    from foveate.calibrate.torch_trt import compiled_recognizer
+    from foveate.models import checkpoint
+    from foveate.models.backend import torch_recognizer
 
-    return backend.torch_recognizer(*checkpoint.load(Path(model)))
+    loaded = checkpoint.load(folder)
+    return compiled_recognizer(loaded) if compiled else torch_recognizer(*loaded)
 
 
 def run(
@@ -64,7 +79,12 @@ def run(
 
 
 def evaluate(
-    model: Location, data: Location, tau: float | None = None, report: Location | None = None
+    model: Location,
+    data: Location,
+    tau: float | None = None,
+    report: Location | None = None,
+    backend: str = "auto",
+    precision: str | None = None,
 ) -> "Evaluation":
     """Measure a bundle or checkpoint on class folders. `report` is a folder for pictures."""
     from foveate.calibrate import evaluation
@@ -72,7 +92,7 @@ def evaluate(
 
     if report:
         library.require_train_extra("Plotting")
-    recognizer = load_any(model)
+    recognizer = load_any(model, 1, backend, precision)
     samples = evaluation_samples(Path(data), recognizer.labels, recognizer.label_ids)
     found = evaluation.evaluate(recognizer, samples, tau)
     if report:
@@ -83,19 +103,26 @@ def evaluate(
 
 
 def quantize(
-    model: Location, data: Location, out: Location, target: str = "cpu"
-) -> bundle.Manifest:
-    """Bundle a checkpoint, or `default`, with INT8 wherever it passes a trial on `data`."""
-    if target.lower() != "cpu":
+    model: Location,
+    data: Location,
+    out: Location,
+    target: str = "cpu",
+    max_drop: float = library.MAX_DROP,
+) -> "Report":
+    """Bundle a checkpoint, or `default`, in the lowest precision that holds up on `data`."""
+    if not 0 <= max_drop <= 100:
+        raise FoveateError(f"The largest drop must be 0 to 100 points, not {max_drop}.")
+    if (target := target.lower()) not in bundle.TARGETS:
         raise FoveateError(
-            f"There is no target {target!r} yet. Use `cpu`, which runs on any board."
+            f"There is no target {target!r}. Choose from {', '.join(bundle.TARGETS)}."
         )
     check_replaceable(Path(out), bundle.MANIFEST)
     library.require_train_extra("Quantizing")
     from foveate.calibrate.bundling import write_bundle
     from foveate.models import checkpoint
 
-    return write_bundle(checkpoint.load(library.checkpoint_folder(model)), Path(data), Path(out))
+    loaded = checkpoint.load(library.checkpoint_folder(model))
+    return write_bundle(loaded, Path(data), Path(out), target, max_drop)
 
 
 def distill(images: Location, teacher: Location, out: Location, **options: Any) -> str:

@@ -3,16 +3,21 @@
 import hashlib
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from foveate.edge import bundle
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import user_folder
+from foveate.edge.files import cache_folder
 from foveate.edge.progress import log
 from foveate.models import default
 from foveate.models.spec import DESCRIPTION, WEIGHTS
 
+if TYPE_CHECKING:
+    from foveate.models.checkpoint import Checkpoint
+
 DEFAULT = "default"
-BUILD = 2  # raised when export or quantization changes, so that cached bundles are rebuilt
+MAX_DROP = 1.0  # points of accuracy that quantizing may cost
+BUILD = 3  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
     "timm",
@@ -48,6 +53,14 @@ def bundle_folder(name: str | Path) -> Path:
     return built_bundle(DEFAULT, None) if name == DEFAULT else Path(name)
 
 
+def load_checkpoint(name: str) -> "Checkpoint":
+    """`default`, a checkpoint, or a timm classifier."""
+    from foveate.models import checkpoint
+
+    folder = checkpoint_folder(name)
+    return checkpoint.load(folder) if is_checkpoint(folder) else checkpoint.published(name)
+
+
 def built_bundle(name: str, calibration: Path | None) -> Path:
     """The cached bundle of `default`, of a checkpoint, or of a timm classifier."""
     source = checkpoint_folder(name)
@@ -57,18 +70,20 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
     )
     made_from = contents, calibration and str(calibration.resolve()), BUILD
     key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
-    folder = user_folder("XDG_CACHE_HOME", ".cache") / f"{key}.bundle"
+    folder = cache_folder() / f"{key}.bundle"
     if not folder.exists():
         require_train_extra(f"Building `{name}`")
         log.info("Building %s, once, into %s", name, folder)
         from filelock import FileLock
 
-        from foveate.calibrate.bundling import write_bundle
-        from foveate.models import checkpoint
+        from foveate.calibrate.bundling import write_bundle, write_uncalibrated
 
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
-                loaded = checkpoint.load(source) if stored else checkpoint.published(name)
-                write_bundle(loaded, calibration, folder)
+                loaded = load_checkpoint(name)
+                if calibration:
+                    write_bundle(loaded, calibration, folder, "cpu", MAX_DROP)
+                else:
+                    write_uncalibrated(loaded, folder)
     return folder

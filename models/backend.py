@@ -1,5 +1,6 @@
 """A torch model behind the device's step loop, and what each of its graphs costs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,7 +55,7 @@ class Recorder:
         return self.backend.run(graph, inputs)
 
 
-def graph_inputs(steps: Steps, frames: list[Image]) -> dict[str, list[Tensors]]:
+def graph_inputs(steps: Steps, frames: Iterable[Image]) -> dict[str, list[Tensors]]:
     recorder = Recorder(steps.backend)
     recorded = Steps(recorder, steps.geometry)
     for frame in frames:

@@ -72,14 +72,14 @@ def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, floa
     return float(difference.mean()), 1.96 * float(difference.std() / np.sqrt(len(difference)))
 
 
-def tau_rows(trace: Trace, gmacs: Sequence[float]) -> list[TauRow]:
+def tau_rows(trace: Trace, gmacs: Sequence[float], taus: Sequence[float] = TAUS) -> list[TauRow]:
     def row(tau: float) -> TauRow:
         exits = trace.exits(tau)
         top1, cost = percent(at(trace.correct, exits)), mean_cost(gmacs, exits)
         figures = top1, exits.mean(), (exits > 0).mean(), cost
         return TauRow(tau, *(round(float(figure), 3) for figure in figures))
 
-    return [row(tau) for tau in (TAUS if len(gmacs) > 1 else [1.0])]
+    return [row(tau) for tau in (taus if len(gmacs) > 1 else [1.0])]
 
 
 def stop_rule_curves(trace: Trace, costs: Sequence[float]) -> dict[str, np.ndarray]:

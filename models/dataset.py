@@ -1,17 +1,16 @@
 """The images of one training run: checked, measured, shuffled and dealt into folds."""
 
 import hashlib
-import os
 import random
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.images import find_files, read_image, write_image
+from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.video import VIDEO_SUFFIXES, sample_frames
 from foveate.models import folders
@@ -67,13 +66,10 @@ def measure(paths: Sequence[Path]) -> Sizes:
             return error
         return width, height
 
-    def results() -> Iterable[tuple[int, int] | ImageError]:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            for start in range(0, len(paths), 256):
-                yield from pool.map(size, paths[start : start + 256])
-
     sizes = {}
-    for path, found in zip(paths, track(results(), "Checking images", len(paths)), strict=True):
+    for path, found in zip(
+        paths, track(in_parallel(size, paths), "Checking images", len(paths)), strict=True
+    ):
         if isinstance(found, ImageError):
             log.warning("Leaving out %s", found)
         else:

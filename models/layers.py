@@ -30,7 +30,7 @@ class Normalize(nn.Module):
             part.flatten().repeat(pictures.shape[2]) for part in (self.gain, self.offset)
         )
         return (
-            (pictures.flatten(2).float() * gain + offset)
+            (pictures.float().flatten(2) * gain + offset)
             .reshape(pictures.shape)
             .permute(0, 3, 1, 2)
         )

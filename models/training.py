@@ -9,9 +9,9 @@ from accelerate import Accelerator
 
 from foveate.edge.bundle import TauTable, checksum
 from foveate.edge.errors import FoveateError
-from foveate.edge.recognizer import cumulative_costs
+from foveate.edge.steps import cumulative_costs
 from foveate.models import checkpoint, curves, dataset, default, hub, stopping
-from foveate.models.backend import graph_costs, torch_steps
+from foveate.models.backend import graph_costs
 from foveate.models.cache import Cache
 from foveate.models.checkpoint import Checkpoint
 from foveate.models.contract import StepModel
@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 
 def step_costs(model: StepModel) -> tuple[list[float], list[float]]:
     """GMACs and estimated milliseconds of stopping at each step."""
-    gmacs, milliseconds = (cumulative_costs(torch_steps(model), c) for c in graph_costs(model))
+    gmacs, milliseconds = (cumulative_costs(model.spec.geometry, c) for c in graph_costs(model))
     return gmacs, milliseconds
 
 

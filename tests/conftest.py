@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -67,3 +68,19 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the shared data is not beside this checkout")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def jetson_bundle(checkpoint, photos):
+    out = checkpoint.with_name("jetson.bundle")
+    foveate.quantize(checkpoint, photos, out, "jetson")
+    return out
+
+
+@pytest.fixture
+def warnings(caplog):
+    log = logging.getLogger("foveate")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(log, "handlers", [caplog.handler])
+        patch.setattr(log, "propagate", False)
+        yield caplog

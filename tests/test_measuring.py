@@ -1,43 +1,20 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from simulation import generated_trace
 
 import foveate
-from foveate.calibrate import evaluation, export, int8, precision
+from foveate.calibrate import evaluation, export
 from foveate.calibrate.photos import sample_photos
-from foveate.edge.bundle import open_bundle
-from foveate.edge.geometry import Geometry
-from foveate.edge.images import find_files, read_image
-from foveate.edge.ort_backend import OrtGraph
+from foveate.edge.backends.ort import OrtGraph
+from foveate.edge.images import read_image
 from foveate.models import checkpoint as checkpoints
 from foveate.models import curves, folders
 from foveate.models.backend import TorchBackend, graph_inputs, torch_steps
 from foveate.models.layers import StopHeads
-from foveate.models.spec import EdgeShape, Spec
 from foveate.models.stopping import Rollouts, fit_to_gain
-
-
-def test_a_bundle_replays_its_reference_and_holds_no_local_paths(bundle):
-    variant = open_bundle(bundle).variant
-    with np.load(bundle / variant.reference) as stored:
-        for name, graph in variant.graphs.items():
-            inputs, outputs = (
-                {
-                    key.split(".")[-1]: stored[key]
-                    for key in stored
-                    if key.startswith(f"{name}.1.{side}")
-                }
-                for side in ("in", "out")
-            )
-            found = OrtGraph(bundle / graph.file)(inputs)
-            assert found.keys() == outputs.keys()
-            assert all(np.allclose(found[key], outputs[key], atol=1e-4) for key in found)
-            assert b"site-packages" not in (bundle / graph.file).read_bytes()
-            assert onnx.load(bundle / graph.file).ir_version == export.IR_VERSION
 
 
 def test_the_export_check_catches_a_wrong_graph(bundle, checkpoint):
@@ -48,35 +25,6 @@ def test_the_export_check_catches_a_wrong_graph(bundle, checkpoint):
     model.fusion.log_sharpness.data += 0.1
     with pytest.raises(foveate.FoveateError, match="differs from torch in logits"):
         export.check("head1", graph, TorchBackend(model), examples)
-
-
-@pytest.fixture(scope="module")
-def exported_convnext(tmp_path_factory, tiny_encoders):
-    spec = Spec(EdgeShape("test_convnext.r160_in1k"), list("abc"), Geometry((64, 64)))
-    torch.manual_seed(0)
-    model = checkpoints.build(spec, pretrained=True)
-    model.reader.classifier.weight.data *= 50
-    return export.export(model, sample_photos(), tmp_path_factory.mktemp("exported")), spec.geometry
-
-
-@pytest.mark.parametrize(
-    ("milliseconds", "lost", "kept"), [((9, 5), 0.2, True), ((9, 5), 3, False), ((5, 9), 0, False)]
-)
-def test_int8_is_kept_only_if_faster_and_accurate(
-    exported_convnext, photos, monkeypatch, milliseconds, lost, kept
-):
-    monkeypatch.setattr(precision, "_milliseconds", lambda *_: milliseconds)
-    monkeypatch.setattr(precision.Trial, "points_lost", lambda *_: lost)
-    chosen = precision.by_trial(*exported_convnext, list(find_files(photos))[:8])
-    assert (chosen["glance"].precision != int8.FLOAT) == kept
-
-
-def test_the_trial_measures_the_loss_from_a_broken_graph(exported_convnext, photos):
-    exported, geometry = exported_convnext
-    right = OrtGraph(exported["glance"])
-    trial = precision.Trial({"glance": right}, geometry, list(find_files(photos)))
-    assert trial.points_lost({"glance": right}, 0) == 0
-    assert trial.points_lost({"glance": lambda x: {"logits": -right(x)["logits"]}}, 0) > 20
 
 
 def test_sequential_and_simulated_exits_agree_with_classify(bundle, photos):

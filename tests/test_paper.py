@@ -7,9 +7,9 @@ from synthetic import write_video
 import foveate
 from foveate.edge.geometry import Geometry
 from foveate.edge.images import find_files, read_image
-from foveate.edge.recognizer import cumulative_costs
+from foveate.edge.steps import cumulative_costs
 from foveate.models import checkpoint, dataset, machine, training
-from foveate.models.backend import graph_costs, torch_steps
+from foveate.models.backend import graph_costs
 from foveate.models.cache import Cache
 from foveate.models.edge_preset.model import EdgeModel
 from foveate.models.layers import Foveation
@@ -46,8 +46,8 @@ def test_encoder_cost_is_as_published(variant, proxy):
     encoder_only = dict.fromkeys(gmacs, 0) | dict.fromkeys(
         ["glance", "encode"], round(gmacs["encode"], 1)
     )
-    assert cumulative_costs(torch_steps(model), encoder_only)[-1] == pytest.approx(proxy)
-    assert proxy + 1 < cumulative_costs(torch_steps(model), gmacs)[-1] < proxy + 2
+    assert cumulative_costs(model.spec.geometry, encoder_only)[-1] == pytest.approx(proxy)
+    assert proxy + 1 < cumulative_costs(model.spec.geometry, gmacs)[-1] < proxy + 2
 
 
 @pytest.mark.parametrize(("variant", "side"), [("Orig", 80), ("+S", 200)])

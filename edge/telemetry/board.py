@@ -13,24 +13,25 @@ class Board(NamedTuple):
     idle_w: float
     core_w: float  # more, for each busy CPU core
     throttle_c: float | None
+    target: str  # of the bundles that suit it
 
     @property
     def default_max_temp_c(self) -> float | None:
         return self.throttle_c and self.throttle_c - THROTTLE_MARGIN_C
 
 
-PI_5 = Board("Raspberry Pi 5", 3.0, 1.6, 80)
-PI_4 = Board("Raspberry Pi 4", 3.0, 0.9, 80)
-ORIN_NANO = Board("Jetson Orin Nano", 4.0, 1.5, 99)
-GENERIC = Board("generic computer", 3.0, 8.0, None)
+PI_5 = Board("Raspberry Pi 5", 3.0, 1.6, 80, "pi")
+PI_4 = Board("Raspberry Pi 4", 3.0, 0.9, 80, "pi")
+ORIN_NANO = Board("Jetson Orin Nano", 4.0, 1.5, 99, "jetson")
+GENERIC = Board("generic computer", 3.0, 8.0, None, "cpu")
 # By the start of an entry in the device tree's `compatible` list. The first match counts.
 KNOWN = {
     "nvidia,p3767-0000": ORIN_NANO._replace(name="Jetson Orin NX"),
     "nvidia,p3767-0001": ORIN_NANO._replace(name="Jetson Orin NX"),
     "nvidia,p3767": ORIN_NANO,
-    "nvidia,p3701": Board("Jetson AGX Orin", 6.7, 1.5, 99),
+    "nvidia,p3701": Board("Jetson AGX Orin", 6.7, 1.5, 99, "jetson"),
     "nvidia,tegra234": ORIN_NANO._replace(name="Jetson Orin"),
-    "nvidia,tegra264": Board("Jetson Thor", 18.0, 2.5, 109),
+    "nvidia,tegra264": Board("Jetson Thor", 18.0, 2.5, 109, "jetson"),
     "brcm,bcm2712": PI_5,
     "brcm,bcm2711": PI_4,
 }

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from foveate.cli import output
+from foveate.cli import options, output
 from foveate.models.paper_preset.recipes import RECIPES
 
 TUNING = "Rarely needed"
@@ -62,12 +62,18 @@ def quantize(
     checkpoint: Annotated[str, Argument(help="A checkpoint's folder, or `default`.")],
     data: Annotated[Path, Option(help="Images or video like the camera's. Labels are not needed.")],
     out: Annotated[Path, Option(help="The bundle's folder.")],
-    target: Annotated[str, Option(help="cpu: ONNX Runtime, on any processor.")] = "cpu",
+    target: Annotated[str, Option(help="cpu, pi or jetson.")] = "cpu",
+    max_drop: Annotated[float, Option(help="Points of accuracy that it may cost.")] = 1.0,
+    json: options.Json = False,
 ) -> None:
-    """Make a bundle: foveate quantize birds --data photos --out birds.bundle"""
+    """Make a bundle: foveate quantize birds --target pi --data photos --out birds.bundle"""
     from foveate import api
 
-    for name, graph in api.quantize(checkpoint, data, out, target).variants[0].graphs.items():
-        size_mb = (out / graph.file).stat().st_size / 1e6
-        output.say(f"{name:8}{graph.precision:14}{size_mb:6.1f} MB{graph.gmacs:7.2f} GMACs")
+    report = api.quantize(checkpoint, data, out, target, max_drop)
+    from foveate.calibrate.quantization.report import report_text
+
+    if json:
+        output.say_json(report)
+    else:
+        output.show(report_text(report))
     output.note(f"Saved {out}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from foveate.cli import options, output
+from foveate.edge.errors import FoveateError
 
 if TYPE_CHECKING:
     from foveate.edge.recognizer import Recognizer
@@ -27,6 +28,8 @@ def evaluate(
     model: Annotated[str, Argument(help="A bundle, a checkpoint, or `default`.")],
     data: Annotated[Path, Argument(help="Class folders. Of several splits, `test` is used.")],
     tau: options.Tau = None,
+    backend: options.Backend = "auto",
+    precision: options.Precision = None,
     json: options.Json = False,
     report: Annotated[
         Path | None, Option(help="A folder for the curve, and for pictures of fixations.")
@@ -36,7 +39,7 @@ def evaluate(
     from foveate import api
     from foveate.calibrate import tables
 
-    found = api.evaluate(model, data, tau, report)
+    found = api.evaluate(model, data, tau, report, backend, precision)
     if json:
         output.say_json(found)
     else:
@@ -55,15 +58,19 @@ def _baselines(
         names = [default.BASELINE]
     if not names:
         output.note("To compare with a static network, add --baseline CHECKPOINT/static.")
-    is_bundle = {
-        name: Path(name).is_dir() and not library.is_checkpoint(Path(name)) for name in names
-    }
-    return {
-        name: api.load(
-            name if is_bundle[name] else library.built_bundle(name, calibration), threads
-        )
-        for name in names
-    }
+
+    def load(name: str) -> "Recognizer":
+        """On the same kind of processor as ours."""
+        if Path(name).is_dir() and not library.is_checkpoint(Path(name)):
+            return api.load(name, threads, "cpu" if ours.backend == "cpu" else "tensorrt")
+        if ours.backend == "cpu":
+            return api.load(library.built_bundle(name, calibration), threads)
+        library.require_train_extra(f"Compiling `{name}`")
+        from foveate.calibrate.torch_trt import compiled_recognizer
+
+        return compiled_recognizer(library.load_checkpoint(name))
+
+    return {name: load(name) for name in names}
 
 
 def bench(
@@ -81,6 +88,8 @@ def bench(
         bool, Option(help="Also time a spread of taus, and judge the stop rule.")
     ] = True,
     threads: options.Threads = 1,
+    backend: options.Backend = "auto",
+    precision: options.Precision = None,
     json: options.Json = False,
     plot: options.Plot = None,
 ) -> None:
@@ -89,13 +98,18 @@ def bench(
     from foveate.calibrate import benchmark, footprint, tables
 
     _check_plot(plot)
-    ours = api.load(bundle, threads)
+    compiled = backend.lower() == "tensorrt"
+    ours = (api.load_any if compiled else api.load)(bundle, threads, backend, precision)
     taus = list(map(ours.tau_or_default, tau or []))
     workload = benchmark.Workload(data, ours)
+    if plot and not workload.labelled:
+        raise FoveateError("A plot of accuracy needs labelled images.")
     rivals = _baselines(baseline or [], ours, calibration, threads)
     found = benchmark.benchmark(ours, rivals, workload, taus, curve)
-    photos = workload.first(FOOTPRINT_FRAMES)
-    found.footprint = footprint.measure(library.bundle_folder(bundle), ours, photos)
+    if ours.backend != "torch-tensorrt":
+        photos, flags = workload.first(FOOTPRINT_FRAMES), [f"--backend={ours.backend}"]
+        flags += [f"--precision={precision}"] if precision else []
+        found.footprint = footprint.measure(library.bundle_folder(bundle), flags, ours, photos)
     if json:
         output.say_json(found)
     else:

@@ -10,6 +10,12 @@ BUDGETS = "Budgets"
 Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle's folder, or `default`.")]
 Tau = Annotated[float | None, Option(help="Stop score, 0 to 1, at which looking ends.")]
 Threads = Annotated[int, Option(help="CPU threads for the networks.")]
+Backend = Annotated[
+    str, Option(help="cpu or tensorrt. auto: TensorRT for a jetson bundle on a Jetson.")
+]
+Precision = Annotated[
+    str | None, Option(help="One of the bundle's, such as fp16. Default: the fastest here.")
+]
 Json = Annotated[bool, Option("--json", help="Write JSON.")]
 Plot = Annotated[Path | None, Option(help="Save accuracy against cost to this picture.")]
 Pid = Annotated[int | None, Option(help="Which loop, where several are running.")]

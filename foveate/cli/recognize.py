@@ -40,6 +40,8 @@ def classify(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
     tau: options.Tau = None,
     threads: options.Threads = 1,
+    backend: options.Backend = "auto",
+    precision: options.Precision = None,
     json: options.Json = False,
     save: Annotated[Path | None, Option(help="A folder for pictures of the fixations.")] = None,
 ) -> None:
@@ -50,7 +52,7 @@ def classify(
     from foveate.edge.drawing import annotate
     from foveate.edge.images import read_image, write_image
 
-    recognizer = api.load(bundle, threads)
+    recognizer = api.load(bundle, threads, backend, precision)
     tau, failed = recognizer.tau_or_default(tau), False
     for item in list(_listed(paths)):
         try:

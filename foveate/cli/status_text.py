@@ -35,6 +35,7 @@ def in_full(status: Status) -> list[str]:
     heat = "unknown" if status.temperature_c is None else f"{status.temperature_c:.1f} C"
     fields = {
         "model": status.model,
+        "backend": f"{status.backend}: " + ", ".join(map(" ".join, status.precisions.items())),
         "source": status.source,
         "board": status.board + (f", nvpmodel {status.power_mode}" if status.power_mode else ""),
         "budget": f"{status.budget} ({_ruling(status)})",

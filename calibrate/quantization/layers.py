@@ -1,0 +1,150 @@
+"""The layers that are worth quantizing, and what passes through them."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from onnx import NodeProto
+
+from foveate.calibrate.quantization.editing import Editable, attribute
+from foveate.edge.backends.ort import OrtGraph
+from foveate.edge.parallel import in_parallel
+from foveate.edge.steps import Tensors
+
+NARROW = 64  # probes, gates and small classifiers cost nothing in float
+
+
+class Layer(NamedTuple):
+    """A convolution or a matrix product, with its bias."""
+
+    nodes: list[NodeProto]
+    source: str
+    output: str  # which also names the layer
+    weight: np.ndarray  # [outputs, inputs of one group, *kernel]
+    bias: np.ndarray
+    macs: int
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.weight.ndim > 2
+
+    @property
+    def axis(self) -> int:
+        """Of the channels, in its input and its output."""
+        return 1 if self.is_convolution else -1
+
+    @property
+    def groups(self) -> int:
+        return attribute(self.nodes[0], "group", 1)
+
+    def grouped(self, weight: np.ndarray) -> np.ndarray:
+        """As [groups, outputs, inputs, kernel]."""
+        return weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1)
+
+    def by_input(self, values: np.ndarray) -> np.ndarray:
+        """One value for each input channel, shaped to multiply a `grouped` weight."""
+        return values.reshape(self.groups, 1, -1, 1)
+
+    def by_channel(self, values: np.ndarray) -> np.ndarray:
+        """Shaped to multiply its input or output."""
+        return values.reshape(-1, *[1] * (self.weight.ndim - 2))
+
+    def build(
+        self, graph: Editable, into: list[NodeProto], source: str, weight: str, bias: str, out: str
+    ) -> str:
+        """`weight` is laid out as `stored` gives it."""
+        if not self.is_convolution:
+            product = graph.make(into, "MatMul", [source, weight], graph.name(like=self.output))
+            return graph.make(into, "Add", [product, bias], out)
+        output = graph.make(into, "Conv", [source, weight, bias], out)
+        into[-1].attribute.extend(self.nodes[0].attribute)
+        return output
+
+    def stored(self, weight: np.ndarray) -> np.ndarray:
+        return weight if self.is_convolution else np.ascontiguousarray(weight.T)
+
+
+def find_layers(graph: Editable) -> list[Layer]:
+    found, after = [], graph.sole_consumers()
+    for node in graph.nodes:
+        if node.op_type not in ("Conv", "MatMul", "Gemm") or node.input[1] not in graph.weights:
+            continue
+        nodes, weight, biases = [node], graph.weights[node.input[1]], list(node.input[2:])
+        if node.op_type != "Conv" and not attribute(node, "transB"):
+            weight = weight.T
+        adder = after.get(node.output[0])
+        if node.op_type == "MatMul" and adder and adder.op_type == "Add":
+            biases = [
+                n for n in adder.input if np.shape(graph.weights.get(n, 0)) == weight.shape[:1]
+            ]
+            nodes += [adder] * len(biases)
+        places = math.prod(graph.shapes[node.output[0]]) // len(weight)
+        wide = weight.ndim == 2 and min(weight.shape) > NARROW
+        if wide or (node.op_type == "Conv" and places > 1):
+            bias = graph.weights[biases[0]] if biases else np.zeros(len(weight), np.float32)
+            output = nodes[-1].output[0]
+            found.append(Layer(nodes, node.input[0], output, weight, bias, places * weight.size))
+    return found
+
+
+class Activity(NamedTuple):
+    """Of one tensor. Each array is [examples, channels]."""
+
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    power: np.ndarray  # the mean square
+    places: int
+
+    @property
+    def reach(self) -> np.ndarray:
+        """Each channel's largest magnitude."""
+        return np.maximum(self.high, -self.low).max(0)
+
+    def floored(self, floor: np.ndarray | float) -> "Activity":
+        return self._replace(low=np.maximum(self.low, floor), high=np.maximum(self.high, floor))
+
+
+def watch(
+    graph: Editable, axes: Iterable[tuple[str, int]], examples: list[Tensors]
+) -> dict[str, Activity]:
+    """Runs `examples`, keeping only a summary of each tensor along its channel axis."""
+    watched = dict(axes)
+    session = OrtGraph(graph.serialize(list(watched)))
+
+    def summarise(example: Tensors) -> list[np.ndarray]:
+        summaries = []
+        for tensor, axis in zip(session.values(example), watched.values(), strict=True):
+            rows = np.moveaxis(tensor, axis, -1).reshape(-1, tensor.shape[axis])
+            power = np.einsum("pc,pc->c", rows, rows) / len(rows)
+            summaries.append(np.stack([rows.min(0), rows.max(0), rows.mean(0), power]))
+        return summaries
+
+    columns = zip(*in_parallel(summarise, examples), strict=True)
+    found = {}
+    for (name, axis), column in zip(watched.items(), columns, strict=True):
+        low, high, mean, power = np.stack(column, 1)
+        places = math.prod(graph.shapes[name]) // graph.shapes[name][axis]
+        found[name] = Activity(low, high, mean, power, places)
+    return found
+
+
+def watch_layers(
+    graph: Editable, layers: list[Layer], examples: list[Tensors], outputs: bool
+) -> dict[str, Activity]:
+    """With `outputs`, those of convolutions are watched as well as every input."""
+    axes = [(layer.source, layer.axis) for layer in layers]
+    axes += [(layer.output, 1) for layer in layers if outputs and layer.is_convolution]
+    return watch(graph, axes, examples)
+
+
+def useful_output(graph: Editable, layer: Layer, activity: Activity) -> Activity:
+    """Without the negative values that the activation after `layer` turns into zero."""
+    after, gain = graph.sole_consumers(), np.ones(1)
+    node = after.get(layer.output)
+    if node and node.op_type == "Mul" and node.input[1] in graph.weights:
+        gain, node = graph.weights[node.input[1]].ravel(), after.get(node.output[0])
+    floor = {"Relu": 0.0, "HardSwish": -3.0}.get(node.op_type if node else "")
+    usable = floor is not None and gain.size in (1, len(layer.weight)) and (gain > 0).all()
+    return activity.floored(floor / gain) if usable and floor is not None else activity

@@ -1,0 +1,156 @@
+"""Chooses, layer by layer, what one graph keeps in float."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from foveate.calibrate.quantization import half, int8, trial
+from foveate.calibrate.quantization.editing import Editable
+from foveate.calibrate.quantization.layers import find_layers, watch_layers
+from foveate.calibrate.quantization.smoothing import smooth
+from foveate.edge.backends.ort import OrtGraph
+from foveate.edge.parallel import in_parallel
+from foveate.edge.progress import log, track
+from foveate.edge.steps import Tensors
+
+FLOAT, HALF, DYNAMIC, STATIC = "float", "fp16", "int8-dynamic", "int8-static"
+TIMED_RUNS = 15
+WORTHWHILE = 0.97  # of the time before
+HALF_EXAMPLES = 16
+LEAST_INT8_SHARE = 0.25  # of the candidates' work
+
+
+class Choice(NamedTuple):
+    content: bytes
+    precision: str
+    int8_share: float = 0.0  # of the large layers' multiply-adds
+    for_tensorrt: bool = False
+
+    def open(self) -> OrtGraph:
+        return OrtGraph(self.content, simulated=self.for_tensorrt)
+
+
+def without_calibration(path: Path) -> Choice:
+    """Dynamic INT8 wherever it applies. For networks that are known to bear it."""
+    graph = Editable(path)
+    rewriter = int8.Rewriter(graph, int8.PRODUCTS, {})
+    return _choice(rewriter, {layer.output for layer in rewriter.layers})
+
+
+def _choice(rewriter: int8.Rewriter, chosen: set[str], graph: Editable | None = None) -> Choice:
+    layers = find_layers(rewriter.graph)
+    ours = [layer for layer in layers if layer.output in chosen]
+    static = rewriter.scheme.symmetric or any(layer.is_convolution for layer in ours)
+    share = sum(layer.macs for layer in ours) / max(sum(layer.macs for layer in layers), 1)
+    content = (graph or rewriter.rewrite(chosen)).serialize()
+    return Choice(
+        content,
+        (STATIC if static else DYNAMIC) if ours else FLOAT,
+        share,
+        rewriter.scheme.symmetric,
+    )
+
+
+def milliseconds(choices: list[Choice], example: Tensors) -> np.ndarray:
+    """The best of several turns each, in CPU time, which other programs disturb least."""
+    graphs = [choice.open() for choice in choices]
+
+    def once(graph: OrtGraph) -> float:
+        started = time.thread_time()
+        graph(example)
+        return 1000 * (time.thread_time() - started)
+
+    return np.min([[once(graph) for graph in graphs] for _ in range(TIMED_RUNS)], axis=0)
+
+
+@dataclass
+class Chooser:
+    path: Path
+    trial: trial.Trial
+
+    def __post_init__(self) -> None:
+        self._graph = Editable(self.path)
+
+    def in_float(self) -> Choice:
+        return Choice(self.path.read_bytes(), FLOAT)
+
+    def in_half(self) -> Choice:
+        if not (layers := half.trunk(self._graph)):
+            return self.in_float()
+        return Choice(half.to_half(self._graph, layers, self._risky).serialize(), HALF)
+
+    @cached_property
+    def _risky(self) -> set[str]:
+        examples = self.trial.examples
+        return half.risky_tensors(self._graph, examples[:: max(1, len(examples) // HALF_EXAMPLES)])
+
+    def has_convolutions(self) -> bool:
+        return any(layer.is_convolution for layer in int8.candidates(self._graph, int8.ALL_LAYERS))
+
+    def fastest_here(self, allowance: float) -> Choice:
+        best = self.in_float()
+        for scheme in (int8.PRODUCTS, int8.ALL_LAYERS)[: 1 + self.has_convolutions()]:
+            if choice := self.in_int8(scheme, allowance, rival=best):
+                best = choice
+        return best
+
+    def in_int8(
+        self, scheme: int8.Scheme, allowance: float, rival: Choice | None = None
+    ) -> Choice | None:
+        """With as many layers as lose no more than `allowance` points. None if too few do.
+
+        With a `rival`, it must also be faster than that on this machine.
+        """
+        if not (rewriter := self._calibrated(scheme)):
+            return None
+        layers, name = rewriter.layers, self.trial.name
+        chosen, noises = {layer.output for layer in layers}, None
+        work = {layer.output: layer.macs for layer in layers}
+        while sum(work[layer] for layer in chosen) >= LEAST_INT8_SHARE * sum(work.values()):
+            choice = _choice(rewriter, chosen)
+            said = f"{name}: {len(chosen)} of {len(layers)} layers in {choice.precision}"
+            if rival:
+                before, after = milliseconds([rival, choice], self.trial.examples[0])
+                if after > WORTHWHILE * before:
+                    log.info("%s take %.2f ms against %.2f: no gain", said, after, before)
+                    return None
+            lost = self.trial.points_lost(choice.open())
+            log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, allowance)
+            if lost <= allowance:
+                return self._with_half(rewriter, chosen) if scheme.symmetric else choice
+            noises = noises or self._noises(rewriter)
+            # The loss grows with the summed noise, so that says how much of it has to go.
+            kept_noise = sum(noises[layer] for layer in chosen) * min(allowance / lost, 0.85)
+            for layer in sorted(chosen, key=lambda n: (-noises[n] / work[n] ** 0.5, n)):
+                chosen.remove(layer)
+                if sum(noises[layer] for layer in chosen) <= kept_noise:
+                    break
+        return None
+
+    def _calibrated(self, scheme: int8.Scheme) -> int8.Rewriter | None:
+        graph, examples, outputs = self._graph, self.trial.examples, scheme.quantizes_outputs
+        if not (layers := int8.candidates(graph, scheme)):
+            return None
+        activities = watch_layers(graph, layers, examples, outputs)
+        graph = smooth(graph, {layer.output for layer in layers}, activities, scheme.weight_levels)
+        activities = watch_layers(graph, int8.candidates(graph, scheme), examples, outputs)
+        return int8.Rewriter(graph, scheme, activities)
+
+    def _noises(self, rewriter: int8.Rewriter) -> dict[str, float]:
+        """What each layer adds to the outputs' error, when it alone is in INT8."""
+        cases, names = self.trial.few(), [layer.output for layer in rewriter.layers]
+
+        def alone(name: str) -> float:
+            return trial.noise(_choice(rewriter, {name}).open(), cases)
+
+        doing = f"{self.trial.name}: measuring each layer's sensitivity"
+        found = track(in_parallel(alone, names, most_threads=2), doing, len(names))
+        return dict(zip(names, found, strict=True))
+
+    def _with_half(self, rewriter: int8.Rewriter, chosen: set[str]) -> Choice:
+        graph = half.to_half(rewriter.rewrite(chosen), half.trunk(self._graph), self._risky)
+        return _choice(rewriter, chosen, graph)

@@ -1,0 +1,94 @@
+"""The images of one quantization: some to calibrate on, and others to be judged by."""
+
+import random
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from foveate.edge.errors import FoveateError, ImageError
+from foveate.edge.geometry import resize
+from foveate.edge.images import find_files, read_image
+from foveate.edge.parallel import in_parallel
+from foveate.edge.progress import log, track
+from foveate.edge.video import VIDEO_SUFFIXES
+from foveate.models import dataset, folders
+from foveate.models.folders import Sample
+from foveate.models.spec import Spec
+
+FEWEST_IMAGES = 32
+MOST_CALIBRATION, MOST_GATE = 128, 1000
+THUMBNAIL = 24
+BLANK_LEVELS, SAME_LEVELS = 8, 3  # of 255, in a thumbnail
+
+
+class Samples(NamedTuple):
+    calibration: list[Sample]
+    gate: list[Sample]
+
+    @property
+    def labelled(self) -> bool:
+        return self.gate[0].label is not None
+
+
+def _listed(data: Path, spec: Spec, scratch: Path) -> tuple[list[Sample], list[Sample]]:
+    """All that may be calibrated on, and the user's validation split."""
+    paths = dataset.unlabelled_paths(data, scratch)
+    unlabelled = [Sample(path, None) for path in paths], list[Sample]()
+    if not data.is_dir() or not paths:
+        return unlabelled
+    splits = folders.find_splits(data)
+    loose = any(path.parent == splits["train"] for path in paths)
+    if loose or next(find_files(splits["train"], VIDEO_SUFFIXES), None):
+        return unlabelled
+    train, validation = (
+        folders.find_classes(splits[name]) if name in splits else {} for name in ("train", "val")
+    )
+    try:
+        names = spec.labels, spec.label_ids
+        return folders.label_samples(train, *names), folders.label_samples(validation, *names)
+    except FoveateError as error:
+        log.warning("Taking the images as unlabelled. %s", error)
+        return unlabelled
+
+
+def _thumbnail(sample: Sample) -> np.ndarray | None:
+    try:
+        return resize(read_image(sample.path), THUMBNAIL, THUMBNAIL).astype(np.int16)
+    except ImageError as error:
+        log.warning("Leaving out %s", error)
+        return None
+
+
+def _useful(samples: list[Sample], data: Path, fewest: int) -> list[Sample]:
+    """A random choice, without what is unreadable, blank, or a copy of another."""
+    tried = random.Random(0).sample(samples, min(len(samples), MOST_CALIBRATION + MOST_GATE))
+    seen, kept = np.empty((len(tried), THUMBNAIL, THUMBNAIL, 3), np.int16), list[Sample]()
+    faults = dict.fromkeys(("unreadable", "black or blank", "the same as another"), 0)
+    thumbnails = track(in_parallel(_thumbnail, tried), "Checking images", len(tried))
+    for sample, thumbnail in zip(tried, thumbnails, strict=True):
+        if thumbnail is None:
+            faults["unreadable"] += 1
+        elif np.ptp(thumbnail, (0, 1)).max() < BLANK_LEVELS:
+            faults["black or blank"] += 1
+        elif (np.abs(seen[: len(kept)] - thumbnail).max((1, 2, 3)) <= SAME_LEVELS).any():
+            faults["the same as another"] += 1
+        else:
+            seen[len(kept)] = thumbnail
+            kept.append(sample)
+    if len(kept) < fewest:
+        causes = "".join(f", {count} {fault}" for fault, count in faults.items() if count)
+        raise FoveateError(
+            f"Calibration needs {fewest} different images or more, and a few hundred are better. "
+            f"{data} has {len(kept)} usable{causes}. A video gives two images a second."
+        )
+    return kept
+
+
+def choose(data: Path, spec: Spec, scratch: Path) -> Samples:
+    train, validation = _listed(data, spec, scratch)
+    kept = _useful(train, data, FEWEST_IMAGES)
+    if len(held_out := _useful(validation, data, 0)) >= FEWEST_IMAGES:
+        return Samples(kept[:MOST_CALIBRATION], held_out[:MOST_GATE])
+    count = min(MOST_CALIBRATION, len(kept) // 3)
+    return Samples(kept[:count], kept[count:][:MOST_GATE])

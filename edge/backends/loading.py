@@ -1,0 +1,141 @@
+"""Picks the runtime and the precision for this device. Nothing serves before it is checked."""
+
+import contextlib
+import hashlib
+import platform
+import time
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from foveate.edge.backends import replay
+from foveate.edge.backends.ort import Ort
+from foveate.edge.bundle import Bundle, Variant
+from foveate.edge.errors import BundleError, FoveateError
+from foveate.edge.files import cache_folder, write_bytes
+from foveate.edge.progress import log
+from foveate.edge.steps import Backend, Tensors, cumulative_costs
+from foveate.edge.telemetry.board import detect
+from foveate.edge.telemetry.sysroot import sysroot
+
+BACKENDS = ("auto", "cpu", "tensorrt")
+TIMED_RUNS = 7
+
+
+class Runtime(Protocol):
+    name: str
+    identity: str  # changes with whatever may change its results or its speed
+
+    def open(self, bundle: Bundle, variant: Variant) -> Backend: ...
+
+
+class Loaded(NamedTuple):
+    variant: Variant
+    backend: Backend
+    runtime: Runtime
+
+
+class Refitted:
+    """Moves each stop logit back to where the float model has it."""
+
+    def __init__(self, backend: Backend, lines: dict[str, tuple[float, float]]) -> None:
+        self._backend, self._lines = backend, lines
+
+    def run(self, graph: str, inputs: Tensors) -> Tensors:
+        outputs = self._backend.run(graph, inputs)
+        if graph not in self._lines:
+            return outputs
+        gain, offset = self._lines[graph]
+        return {**outputs, "stop": gain * outputs["stop"] + offset}
+
+
+def check_backend(name: str) -> str:
+    if name.lower() not in BACKENDS:
+        raise FoveateError(f"There is no backend {name!r}. Choose from {', '.join(BACKENDS)}.")
+    return name.lower()
+
+
+def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
+    backend, for_jetson = check_backend(backend), bundle.manifest.target == "jetson"
+    if backend == "auto":
+        backend = "tensorrt" if for_jetson and detect(sysroot()).target == "jetson" else "cpu"
+        if for_jetson and backend == "cpu":
+            log.warning("This is not a Jetson, so %s runs on the CPU, and slowly.", bundle.folder)
+    if backend == "cpu":
+        return Ort(threads)
+    if not for_jetson:
+        raise FoveateError(
+            f"TensorRT needs a `jetson` bundle, and {bundle.folder} is for "
+            f"`{bundle.manifest.target}`. Make one with `foveate quantize --target jetson`."
+        )
+    from foveate.edge.backends.tensorrt import TensorRt
+
+    return TensorRt()
+
+
+def _passing(bundle: Bundle, runtime: Runtime, variants: list[Variant]) -> Iterator[Loaded]:
+    for variant in variants:
+        try:
+            backend = runtime.open(bundle, variant)
+            reference = replay.read_reference(bundle.folder / variant.reference)
+            replay.check(backend, reference, {n: g.allowed for n, g in variant.graphs.items()})
+        except BundleError as error:
+            log.warning("Not using %s with %s: %s.", variant.name, runtime.identity, error)
+        else:
+            yield Loaded(variant, backend, runtime)
+
+
+def _frame_ms(bundle: Bundle, loaded: Loaded) -> float:
+    """The mean frame's time in the graphs, at the default tau."""
+    times = {}
+    for graph, (case, *_) in replay.read_reference(
+        bundle.folder / loaded.variant.reference
+    ).items():
+        runs = []
+        for _ in range(TIMED_RUNS):
+            started = time.perf_counter()
+            for output in loaded.backend.run(graph, case.inputs).values():
+                output.__array__()  # waits for a GPU
+            runs.append(1000 * (time.perf_counter() - started))
+        times[graph] = min(runs)
+    glance, *fixated = cumulative_costs(bundle.manifest.geometry, times)
+    fixations = loaded.variant.table.default_row.fixations if fixated else 0
+    total = glance + fixations * (fixated[0] - glance if fixated else 0)
+    log.info(
+        "%s takes %.2f ms a frame with %s.", loaded.variant.name, total, loaded.runtime.identity
+    )
+    return total
+
+
+def _fastest(bundle: Bundle, runtime: Runtime, rivals: list[Variant]) -> Loaded | None:
+    """They are timed once for each bundle and runtime."""
+    key = repr((sorted(bundle.manifest.checksums.items()), runtime.identity)).encode()
+    memo = cache_folder() / "fastest" / hashlib.sha256(key).hexdigest()[:24]
+    with contextlib.suppress(OSError):
+        known = [variant for variant in rivals if variant.name.encode() == memo.read_bytes()]
+        if loaded := next(_passing(bundle, runtime, known), None):
+            return loaded
+    best = min(_passing(bundle, runtime, rivals), key=lambda l: _frame_ms(bundle, l), default=None)  # noqa: E741
+    if best:
+        with contextlib.suppress(OSError):
+            write_bytes(memo, best.variant.name.encode())
+    return best
+
+
+def load(bundle: Bundle, backend: str, precision: str | None, threads: int) -> Loaded:
+    """On the bundle's own target its fastest variant, and elsewhere its first that passes."""
+    runtime, variants = runtime_for(bundle, backend, threads), bundle.manifest.variants
+    if precision:
+        names = ", ".join(variant.name for variant in variants)
+        if not (variants := [v for v in variants if v.name == precision.lower()]):
+            raise FoveateError(f"{bundle.folder} has no precision {precision!r}, only {names}.")
+    rivals, loaded = [variant for variant in variants if not variant.reserve], None
+    on_arm = bundle.manifest.target == "pi" and platform.machine() in ("aarch64", "arm64")
+    if len(rivals) > 1 and (on_arm or runtime.name == "tensorrt"):
+        loaded = _fastest(bundle, runtime, rivals)
+        variants = [variant for variant in variants if variant.reserve]
+    if not (loaded := loaded or next(_passing(bundle, runtime, variants), None)):
+        raise BundleError(
+            f"{bundle.folder} failed its check with {runtime.identity}, so it will not be used."
+        )
+    lines = {name: graph.stop for name, graph in loaded.variant.graphs.items() if graph.stop}
+    return loaded._replace(backend=Refitted(loaded.backend, lines)) if lines else loaded

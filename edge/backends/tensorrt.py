@@ -1,0 +1,116 @@
+"""The step graphs on TensorRT 10 or 11, with no torch. It never falls back to the CPU."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from foveate.edge.backends.cuda import Cuda, Resident
+from foveate.edge.backends.engines import Engines
+from foveate.edge.bundle import Bundle, Variant
+from foveate.edge.errors import BundleError, FoveateError
+from foveate.edge.progress import log
+from foveate.edge.steps import READ_BY_HOST, Tensors, output_name
+
+VERSIONS = ("10", "11")
+
+
+class _Step:
+    """One engine with fixed buffers, which is what lets a CUDA graph replay it."""
+
+    def __init__(self, trt: Any, cuda: Cuda, engines: Engines, engine: Any, name: str) -> None:
+        self._cuda, self._engines, self._engine, self._name = cuda, engines, engine, name
+        self._context = engine.create_execution_context()
+        if self._context is None:
+            raise BundleError(f"TensorRT cannot start {name}: {engines.cause()}")
+        self._inputs: dict[str, tuple[int, np.ndarray]] = {}
+        self._outputs: dict[str, tuple[int, np.ndarray]] = {}
+        for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+            dtype = trt.nptype(engine.get_tensor_dtype(tensor))
+            like = np.empty(tuple(engine.get_tensor_shape(tensor)), dtype)
+            address = cuda.allocate(self, like.nbytes)
+            if not self._context.set_tensor_address(tensor, address):
+                raise BundleError(f"TensorRT refuses {tensor} of {name}: {engines.cause()}")
+            if engine.get_tensor_mode(tensor) == trt.TensorIOMode.INPUT:
+                self._inputs[tensor] = address, like
+            else:
+                self._outputs[output_name(tensor)] = address, like
+        self._has_run, self._graph = False, None
+
+    def _enqueue(self) -> bool:
+        return self._context.execute_async_v3(int(self._cuda.stream))
+
+    def _execute(self) -> None:
+        if self._graph is not None:
+            self._cuda.launch(self._graph)
+        elif not self._enqueue():
+            raise BundleError(f"TensorRT failed to run {self._name}: {self._engines.cause()}")
+        elif not self._has_run:  # TensorRT has to run once before it can be captured
+            self._cuda.wait()
+            self._has_run, self._graph = True, self._cuda.capture(self, self._enqueue)
+            if self._graph is None:
+                log.warning("%s runs without a CUDA graph, which is slower.", self._name)
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        cuda = self._cuda
+        for name, (address, like) in self._inputs.items():
+            value: Any = inputs[name]
+            if (value.shape, value.dtype) != (like.shape, like.dtype):
+                raise BundleError(
+                    f"{self._name} takes {name} as {like.dtype} {like.shape}, "
+                    f"not {value.dtype} {value.shape}"
+                )
+            if isinstance(value, Resident):
+                cuda.copy(address, value.address, like.nbytes, "DeviceToDevice")
+            else:
+                value = np.ascontiguousarray(value)
+                cuda.copy(address, value.ctypes.data, like.nbytes, "HostToDevice")
+        self._execute()
+        outputs: dict[str, Any] = {}
+        for name, (address, like) in self._outputs.items():
+            if name not in READ_BY_HOST:
+                outputs[name] = Resident(cuda, like)
+                cuda.copy(outputs[name].address, address, like.nbytes, "DeviceToDevice")
+        if wanted := [name for name in READ_BY_HOST if name in self._outputs]:
+            for name in wanted:
+                address, like = self._outputs[name]
+                outputs[name] = np.empty_like(like)
+                cuda.copy(outputs[name].ctypes.data, address, like.nbytes, "DeviceToHost")
+            cuda.wait()
+        return outputs
+
+
+class _Backend:
+    def __init__(self, steps: dict[str, _Step]) -> None:
+        self._steps = steps
+
+    def run(self, graph: str, inputs: Tensors) -> Tensors:
+        return self._steps[graph](inputs)
+
+
+class TensorRt:
+    name = "tensorrt"
+
+    def __init__(self) -> None:
+        try:
+            self._trt: Any = import_module("tensorrt")
+        except ImportError as error:
+            raise FoveateError(
+                f"TensorRT does not load: {error}. On a Jetson, `sudo apt install nvidia-jetpack` "
+                "installs it. To run on the CPU instead, pass `--backend cpu`."
+            ) from None
+        version = self._trt.__version__
+        if version.split(".")[0] not in VERSIONS:
+            raise FoveateError(
+                f"This is TensorRT {version}; foveate needs 10 or 11, as in JetPack 6.1 and later."
+            )
+        self._cuda = Cuda()
+        self._engines = Engines(self._trt, self._cuda.gpu)
+        self.identity = f"TensorRT {version} on {self._cuda.gpu}"
+
+    def open(self, bundle: Bundle, variant: Variant) -> _Backend:
+        def step(name: str, file: str) -> _Step:
+            engine = self._engines.get(bundle.folder / file, bundle.manifest.checksums[file])
+            return _Step(self._trt, self._cuda, self._engines, engine, name)
+
+        return _Backend({name: step(name, graph.file) for name, graph in variant.graphs.items()})

@@ -1,0 +1,164 @@
+"""The GPU backends, on strict fakes, and on the real libraries where there are any."""
+
+import gc
+import inspect
+import sys
+from importlib.util import find_spec
+
+import fake_tensorrt
+import numpy as np
+import onnx
+import pytest
+import torch
+from boards import orin_nano, write
+
+import foveate
+from foveate.calibrate import torch_trt
+from foveate.edge.files import cache_folder
+from foveate.edge.images import find_files
+
+
+def skip_without(module):
+    if not (torch.cuda.is_available() and find_spec(module)):
+        pytest.skip(f"needs a GPU and {module}")
+
+
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def install(version):
+        if version == "real":
+            return skip_without("tensorrt")
+        gpu = fake_tensorrt.Gpu()
+        monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", gpu)
+        monkeypatch.setitem(sys.modules, "tensorrt", fake_tensorrt.tensorrt(version, gpu))
+        return sys.modules["tensorrt"], gpu
+
+    return install
+
+
+def has(model, operator=None, dtype=None):
+    types = {tensor.data_type for tensor in model.graph.initializer}
+    return operator in {node.op_type for node in model.graph.node} or dtype in types
+
+
+@pytest.mark.parametrize("version", ["10.3.0", "11.4.1", "real"])
+@pytest.mark.parametrize("precision", ["int8", "fp16", "float"])
+def test_it_answers_as_the_cpu_does(install, version, precision, jetson_bundle, photos):
+    install(version)
+    ours, cpu = (foveate.load(jetson_bundle, 1, name, precision) for name in ("tensorrt", "cpu"))
+    assert (ours.backend, ours.precisions) == ("tensorrt", cpu.precisions)
+    for path in list(find_files(photos / "TEST"))[::3]:
+        found, wanted = ours.classify(path, tau=1), cpu.classify(path, tau=1)
+        assert (found.label, len(found.fixations)) == (wanted.label, 4)
+        assert found.confidence == pytest.approx(wanted.confidence, abs=0.03)
+
+
+@pytest.mark.parametrize("version", ["10.3.0", "real"])
+def test_a_belief_outlasts_later_steps(install, version, jetson_bundle):
+    install(version)
+    steps = foveate.load(jetson_bundle, backend="tensorrt", precision="fp16").steps
+    first = steps.glance(np.full((60, 80, 3), (230, 30, 30), np.uint8))
+    state = np.asarray(first.outputs["state"])
+    second = steps.glance(np.full((60, 80, 3), (30, 30, 230), np.uint8))
+    assert np.array_equal(first.outputs["state"], state)
+    assert not np.array_equal(second.outputs["state"], state)
+
+
+def test_state_stays_on_the_gpu_and_memory_is_reused_and_freed(install, jetson_bundle, photos):
+    _, gpu = install("10.3.0")
+    recognizer = foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+    recognizer.classify(photos / "TEST/2/0.png", tau=1)
+    before = gpu.launches, gpu.downloaded, len(gpu.memory)
+    recognizer.classify(photos / "TEST/2/1.png", tau=1)
+    floats = 5 * (3 + 1) + 4 * 3  # logits and stop at each step, and four aims
+    assert (gpu.launches, gpu.downloaded) == (before[0] + 9, before[1] + 4 * floats)
+    assert len(gpu.memory) == before[2]
+    del recognizer
+    gc.collect()
+    assert not gpu.memory
+
+
+def test_a_jetson_times_its_precisions_once_and_leaves_the_reserve_unbuilt(
+    install, jetson_bundle, tmp_path, monkeypatch, warnings
+):
+    write(tmp_path, orin_nano())
+    monkeypatch.setenv("FOVEATE_SYSROOT", str(tmp_path))
+    trt, _ = install("11.4.1")
+    times = {"int8": 2.0, "fp16": 1.0}
+    monkeypatch.setattr(
+        "foveate.edge.backends.loading._frame_ms", lambda _, loaded: times.pop(loaded.variant.name)
+    )
+    for _ in range(2):
+        assert foveate.load(jetson_bundle).precisions["encode"] == "fp16"
+    assert trt.builds[-1] == b"+" * len(trt.builds), "each build starts from the last one's timings"
+    assert not times and "encode.float" not in warnings.text
+
+
+@pytest.mark.parametrize("fault", ["version", "gpu", "truncated", "emptied"])
+def test_a_stale_engine_is_rebuilt_once_with_the_reason(install, jetson_bundle, warnings, fault):
+    def load():
+        return foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+
+    install("10.3.0")
+    load()
+    trt, gpu = install("10.7.0" if fault == "version" else "10.3.0")
+    gpu.name = b"Thor" if fault == "gpu" else gpu.name
+    for path in (cache_folder() / "engines").glob("*.engine"):
+        path.write_bytes(path.read_bytes()[: {"truncated": -9, "emptied": 0}.get(fault)])
+    load(), load()
+    reason = {"version": "with TensorRT 10.3.0", "gpu": "for Orin", "emptied": "is damaged"}
+    assert len(trt.builds) == warnings.text.count(reason.get(fault, fault)) == 6
+
+
+def test_a_wrong_engine_falls_to_a_safer_precision_or_fails(install, jetson_bundle, warnings):
+    trt, _ = install("10.3.0")
+    trt.spoil = lambda model: has(model, "QuantizeLinear")
+    assert foveate.load(jetson_bundle, backend="tensorrt").description.endswith("(fp16)")
+    assert "Not using int8 with TensorRT 10.3.0 on Orin (SM 8.7)" in warnings.text
+    trt.spoil = lambda model: has(model, dtype=onnx.TensorProto.FLOAT16)
+    assert foveate.load(jetson_bundle, backend="tensorrt").description.endswith("(float)")
+    trt.spoil = lambda model: True
+    with pytest.raises(foveate.FoveateError, match="failed its check with TensorRT"):
+        foveate.load(jetson_bundle, backend="tensorrt")
+
+
+def test_the_gpu_never_turns_into_the_cpu(install, jetson_bundle, bundle, photos, monkeypatch):
+    _, gpu = install("10.3.0")
+    recognizer = foveate.load(jetson_bundle, backend="tensorrt")
+    gpu.lost = True
+    with pytest.raises(foveate.FoveateError, match="cudaErrorLaunchFailure"):
+        recognizer.classify(photos / "TEST/2/0.png")
+    with pytest.raises(foveate.FoveateError, match="--target jetson"):
+        foveate.load(bundle, backend="tensorrt")
+    install("8.6.2")
+    with pytest.raises(foveate.FoveateError, match="needs 10 or 11"):
+        foveate.load(jetson_bundle, backend="tensorrt")
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    with pytest.raises(foveate.FoveateError, match="TensorRT does not load"):
+        foveate.load(jetson_bundle, backend="tensorrt")
+
+
+def test_the_cuda_fake_has_the_real_signatures():
+    real = pytest.importorskip("cuda.bindings.runtime")
+    for name, fake in vars(fake_tensorrt.Gpu).items():
+        if name.startswith("cuda") and inspect.isfunction(fake):
+            wanted = list(inspect.signature(getattr(real, name)).parameters)
+            assert list(inspect.signature(fake).parameters)[1:] == wanted
+        elif name.startswith("cuda"):
+            assert all(hasattr(getattr(real, name), m) for m in getattr(fake, "__members__", ()))
+
+
+@pytest.mark.parametrize(
+    ("library", "precision"), [("fake", "fp16"), ("spoiled", "float"), ("real", "fp16")]
+)
+def test_torch_tensorrt_evaluates_a_checkpoint(library, precision, checkpoint, photos, monkeypatch):
+    if library == "real":
+        skip_without("torch_tensorrt")
+    else:
+        fake = fake_tensorrt.torch_tensorrt(spoil_half=library == "spoiled")
+        monkeypatch.setattr(torch_trt, "_library", lambda: fake)
+        monkeypatch.setattr(torch_trt, "DEVICE", "cpu")
+    found = foveate.evaluate(checkpoint, photos, tau=1, backend="tensorrt")
+    assert found.top1 == 100 and found.model.endswith(f"(torch-tensorrt {precision})")
