@@ -30,6 +30,7 @@ def annotate(
     result: Result,
     detail_ratio: float | None,
     size: tuple[int, int] | None = None,
+    origin: tuple[int, int] = (0, 0),
 ) -> Image:
     """The frame fitted into `size`, with numbered fixations above lines that describe them."""
     rows, columns = frame.shape[:2]
@@ -48,7 +49,8 @@ def annotate(
         height + LINE,
         WHITE,
     )
-    scaled = (Box(*(round(edge * zoom) for edge in box)) for box in result.fixations)
+    own = (Box(*box).shifted(-origin[0], -origin[1]) for box in result.fixations)
+    scaled = (Box(*(round(edge * zoom) for edge in box)) for box in own)
     boxes = [box.shifted(0, height - len(picture)) for box in scaled]
     for box, colour in zip(boxes, itertools.cycle(COLOURS)):
         cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, 2)

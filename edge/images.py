@@ -33,9 +33,13 @@ def read_image(path: Path) -> Image:
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr)
 
 
+def encode_image(image: Image, suffix: str, quality: int | None = None) -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality] if quality else []
+    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
 def write_image(path: Path, image: Image) -> None:
-    _, encoded = cv2.imencode(path.suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
-    write_bytes(path, encoded.tobytes())
+    write_bytes(path, encode_image(image, path.suffix))
 
 
 def check_image(image: object) -> Image:

@@ -1,29 +1,35 @@
 """The camera loop: the newest frame, recognized as thoroughly as the budgets allow."""
 
+import itertools
 import math
 import statistics
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from foveate.edge.backdrop import Backdrop
 from foveate.edge.control.budget import Budget, BudgetFile
 from foveate.edge.control.channel import Changes
 from foveate.edge.control.controller import Controller, Spent
 from foveate.edge.control.costs import StepCosts
 from foveate.edge.control.plant import PowerModel
 from foveate.edge.images import Image
-from foveate.edge.recognizer import Recognizer
-from foveate.edge.records import FrameResult, PowerSource, Status, StopReason
+from foveate.edge.listener import Listener
+from foveate.edge.progress import log
+from foveate.edge.recognizer import Recognizer, check_tau
+from foveate.edge.records import Event, FrameResult, PowerSource, Status, StopReason
 from foveate.edge.scene import Scene
-from foveate.edge.sources import Frame, Source
+from foveate.edge.sources.frames import Frame, Pause, Source
 from foveate.edge.steps import Steps
 from foveate.edge.telemetry.monitor import Monitor
 from foveate.edge.telemetry.power_modes import fitting_mode
+from foveate.edge.visits import Reporting, Visits
 
 RECENT_S = 3.0
 PROFILE_RUNS = 3
@@ -44,9 +50,10 @@ def profile(steps: Steps) -> StepCosts:
 
 
 class Loop:
-    """Iterate over it for results. `stop`, `change_budget` and `status` suit any thread."""
+    """Iterate over it for results, or over `events()`.
 
-    image: Image  # the frame of the latest result
+    `stop`, `change_budget` and `status` suit any thread.
+    """
 
     def __init__(
         self,
@@ -57,31 +64,37 @@ class Loop:
         reuse: bool = True,
         duration_s: float | None = None,
         state_folder: Path | None = None,
+        reporting: Reporting | None = None,
     ) -> None:
         """With a `state_folder`, live changes of the budget outlast the process."""
         self.recognizer, self.source, self._duration_s = recognizer, source, duration_s
-        recognizer.tau_or_default(tau)
+        self.reporting, self._reuse = reporting or Reporting(), reuse
+        self._visits = Visits(recognizer.labels, self.reporting)
         self._saved = BudgetFile(state_folder) if state_folder else None
         self.budget = budget.changed(self._saved.read() if self._saved else {})
-        self._scene = Scene(recognizer.steps, reuse)
-        costs = profile(recognizer.steps)
-        self._monitor = Monitor()
-        board = self._monitor.board
-        self.controller = Controller(
-            recognizer.table,
-            recognizer.steps.geometry.max_fixations,
-            costs,
-            PowerModel(board.idle_w, board.core_w * recognizer.threads),
-            source.period_s,
-            tau,
+        self._scene, self._backdrop = (
+            Scene(recognizer.steps, reuse),
+            Backdrop(self.reporting.backdrop),
         )
-        if self._monitor.meter.source == "measured":
-            # A sensor still shows the work of loading, which must not be taken for the floor.
-            self.controller.power.work(LOADING_S, duty=1)
-        else:
-            self.controller.known_idle_w = board.idle_w
+        tau, costs = tau and check_tau(tau), profile(recognizer.steps)
+        self._monitor = Monitor(lambda: time.process_time() + source.cpu_s)
+        board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
+        power = PowerModel(board.idle_w, board.core_w * recognizer.threads, known=estimated)
+        # A sensor still shows the work of loading, which must not be taken for the floor.
+        power.work(LOADING_S, duty=not estimated)
+        fixations = recognizer.steps.geometry.max_fixations
+        self.controller = Controller(
+            recognizer.table, fixations, costs, power, source.period_s, tau
+        )
         self._stop, self._lock = threading.Event(), threading.Lock()
-        self._timer: threading.Timer | None = None
+        self._listeners: list[Listener] = []
+        self.cleanup = ExitStack()  # is unwound last, once the camera and the outputs are closed
+        self.latest: tuple[FrameResult, Image] | None = None  # None while the camera is down
+        self.scene_s, self.is_empty = 0.0, False  # of the latest frame
+        self._ends = math.inf
+        self.view: str | None = None
+        self.incomplete = False  # an output lost something of a file that was to be read whole
+        self._fault: str | None = None
         self._recent: deque[FrameResult] = deque(maxlen=1000)
         self._frames = self._dropped = 0
         self._last_number = -1
@@ -89,15 +102,26 @@ class Loop:
         self._sensed = time.monotonic()
         self.change_budget({})
 
+    @property
+    def image(self) -> Image:
+        """The frame of the latest result."""
+        assert self.latest is not None
+        return self.latest[1]
+
+    def listen(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
     def __enter__(self) -> "Loop":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        if self._timer:
-            self._timer.cancel()
-        self._monitor.close()
-        self.source.close()
+        with self.cleanup as steps:  # in reverse, and each even if another fails
+            for listener in self._listeners:
+                steps.callback(listener.close)
+            steps.callback(self._monitor.close)
+            steps.callback(self.source.close)
+            self._announce(self._visits.finish())
 
     def stop(self) -> None:
         self._stop.set()
@@ -113,25 +137,56 @@ class Loop:
             self.controller.set_budget(budget.changed({"max_temp_c": max_temp_c}))
 
     def __iter__(self) -> Iterator[FrameResult]:
+        return (news for news in self._run() if isinstance(news, FrameResult))
+
+    def events(self) -> Iterator[Event]:
+        """Runs the loop, and gives its visits and the camera's outages."""
+        return (news for news in self._run() if isinstance(news, Event))
+
+    def _run(self) -> Iterator[FrameResult | Event]:
         ended, cpu_s = time.monotonic(), time.thread_time()
-        captured = -math.inf
-        if self._duration_s and not self._timer:
-            self._timer = threading.Timer(self._duration_s, self.stop)
-            self._timer.daemon = True
-            self._timer.start()
-        while not self._stop.is_set():
+        captured, self._ends = -math.inf, min(self._ends, ended + (self._duration_s or math.inf))
+        while not self._stop.is_set() and time.monotonic() < self._ends:
             fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
             interval_s = self.controller.settings.interval_s
             # Half a period early, so that the nearest frame is taken, not always a later one.
             paced = captured + interval_s - self.source.period_s / 2 if interval_s else -math.inf
             if (frame := self.source.next(max(fresh_since, paced), self._stop)) is None:
-                return
-            other_ms = 1000 * (time.thread_time() - cpu_s)
-            result = self._process(frame, ended, other_ms)
+                break
+            for listener in self._listeners:
+                listener.beat()
+            if isinstance(frame, Pause):
+                if frame.fault:
+                    yield from self._announce(self._lose_camera(frame.fault))
+                    ended = time.monotonic()  # an outage earns the budgets no credit
+                continue
+            result, events = self._process(frame, ended, 1000 * (time.thread_time() - cpu_s))
             ended, cpu_s, captured = time.monotonic(), time.thread_time(), frame.captured
+            for listener in self._listeners:
+                listener.frame(result, frame.image)
+            yield from self._announce(events)
             yield result
+        yield from self._announce(self._visits.finish())
 
-    def _process(self, frame: Frame, last_ended: float, other_ms: float) -> FrameResult:
+    def _announce(self, events: list[Event]) -> list[Event]:
+        for event, listener in itertools.product(events, self._listeners):
+            listener.event(event)
+        return events
+
+    def _lose_camera(self, fault: str) -> list[Event]:
+        with self._lock:
+            was_down, self._fault, self.latest = self._fault is not None, fault, None
+            self._recent.clear()
+            self._sense(time.monotonic())
+        if was_down:
+            return []
+        log.warning("%s is down: %s. Trying again.", self.source.name, fault)
+        self._scene = Scene(self.recognizer.steps, self._reuse)
+        return [*self._visits.finish(), Event(event="camera_down", time=time.time(), reason=fault)]
+
+    def _process(
+        self, frame: Frame, last_ended: float, other_ms: float
+    ) -> tuple[FrameResult, list[Event]]:
         controller, settings = self.controller, self.controller.settings
 
         def veto(fixations: int) -> StopReason | None:
@@ -145,16 +200,24 @@ class Loop:
         reason, cut_short = seen.reason, seen.reason in ("budget", "deadline")
         if reason == "tau" and seen.belief.stop_score < controller.usual_tau:
             reason = "budget"  # only a lowered tau let it stop
-        result = self.recognizer.result(frame.image, seen.belief, reason, settings.tau, started)
+        facts = seen.belief, reason, settings.tau, started, self.source.framing.origin
+        result = self.recognizer.result(frame.image, *facts)
+        self.is_empty = self._backdrop.is_empty(seen.thumbnail, frame.scene_s)
+        events = self._visits.see(result, frame, self.is_empty, self.source.period_s)
+        if self._fault:
+            log.warning("%s is back.", self.source.name)
+            events.append(Event(event="camera_up", time=result.time))
         now = time.monotonic()
         costs = result.latency_ms, other_ms, seen.glance_ms, seen.fixations_ms
         with self._lock:
+            controller.period_s = self.source.period_s  # a camera's is only known as it runs
             controller.record(Spent(now - last_ended, *costs, seen.first_score, cut_short))
             self._sense(now)
             power_w, power_source = self._power()
             record = FrameResult(
                 **msgspec.structs.asdict(result),
                 frame=frame.number,
+                state=self._visits.state,
                 age_ms=1000 * (now - frame.captured),
                 dropped=frame.number - self._last_number - 1,
                 reused=seen.reused,
@@ -166,9 +229,10 @@ class Loop:
                 ruling=settings.ruling or ("deadline" if reason == "deadline" else None),
             )
             self._recent.append(record)
-        self.image, self._last_number = frame.image, frame.number
+            self.latest, self._fault = (record, frame.image), None
+        self.scene_s, self._last_number = frame.scene_s, frame.number
         self._frames, self._dropped = self._frames + 1, self._dropped + record.dropped
-        return record
+        return record, events
 
     def _sense(self, now: float) -> None:
         if reading := self._monitor.take():
@@ -184,6 +248,7 @@ class Loop:
         controller, monitor = self.controller, self._monitor
         with self._lock:
             kept, settings, budget = list(self._recent), controller.settings, self.budget
+            fault = self._fault
             impossible, (power_w, power_source) = controller.nearest_possible(budget), self._power()
         recent = [record for record in kept if record.time >= kept[-1].time - RECENT_S]
 
@@ -198,6 +263,9 @@ class Loop:
             backend=self.recognizer.backend,
             precisions=self.recognizer.precisions,
             source=self.source.name,
+            camera="down" if fault else "up" if recent else "starting",
+            camera_fault=fault,
+            view=self.view,
             board=monitor.board.name,
             budget=budget,
             max_temp_c=controller.budget.max_temp_c,
@@ -207,6 +275,7 @@ class Loop:
             cap=settings.cap,
             frames=self._frames,
             dropped=self._dropped,
+            state=recent[-1].state if recent else None,
             label=recent[-1].label if recent else None,
             confidence=recent[-1].confidence if recent else None,
             fps=(len(recent) - 1) / span_s if span_s > 0 else 0.0,

@@ -7,9 +7,19 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import TypeVar
 
+from foveate.edge.secrets import hide
+
 Item = TypeVar("Item")
 LOG_EVERY_S = 20
 log = logging.getLogger("foveate")
+
+
+def _without_passwords(record: logging.LogRecord) -> bool:
+    record.msg, record.args = hide(record.getMessage()), None
+    return True
+
+
+log.addFilter(_without_passwords)
 
 
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:

@@ -1,6 +1,6 @@
 """What a recognizer and a camera loop report. Each is also a JSON format."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -8,6 +8,12 @@ from foveate.edge.control.budget import Budget
 
 StopReason = Literal["tau", "last_step", "budget", "deadline"]
 PowerSource = Literal["measured", "estimated"]
+NONE, UNCERTAIN = "none", "uncertain"
+
+
+def described(state: str | None, label: str | None, confidence: float | None) -> str:
+    guess = f"{label} {confidence:.0%}"
+    return guess if state == label else f"{state} (best guess: {guess})"
 
 
 class Guess(msgspec.Struct, frozen=True):
@@ -32,6 +38,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
 
 class FrameResult(Result, frozen=True, kw_only=True):
     frame: int
+    state: str = UNCERTAIN  # the label once it is steady and confident, else `uncertain` or `none`
     age_ms: float  # from capture to result
     dropped: int  # frames passed over since the last result
     reused: bool  # the answer rests on an earlier frame's glance
@@ -43,6 +50,24 @@ class FrameResult(Result, frozen=True, kw_only=True):
     ruling: str | None
 
 
+class Event(msgspec.Struct, kw_only=True, omit_defaults=True, dict=True):
+    event: Literal["visit", "camera_down", "camera_up"]
+    time: float  # Unix seconds, as are `start` and `end`
+    label: str | None = None
+    class_index: int | None = None
+    confidence: float | None = None
+    start: float | None = None
+    end: float | None = None
+    duration_s: float | None = None
+    frames: tuple[int, int] | None = None  # the first and the last
+    snapshot: str | None = None  # its file, where snapshots are saved
+    reason: str | None = None  # why the camera is down
+    if TYPE_CHECKING:
+        picture: Any = None
+    else:
+        picture = None  # the visit's best frame, in RGB; no part of the JSON
+
+
 class Status(msgspec.Struct, kw_only=True):
     """Rates and means are over the last few seconds."""
 
@@ -50,6 +75,9 @@ class Status(msgspec.Struct, kw_only=True):
     backend: str
     precisions: dict[str, str]  # of each step's graph
     source: str
+    camera: Literal["starting", "up", "down"]
+    camera_fault: str | None
+    view: str | None  # the live view's address
     board: str
     budget: Budget
     max_temp_c: float | None  # in force: the budget's, or the board's default
@@ -59,6 +87,7 @@ class Status(msgspec.Struct, kw_only=True):
     cap: int
     frames: int
     dropped: int
+    state: str | None  # these three are None unless the camera is up
     label: str | None
     confidence: float | None
     fps: float

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from foveate.edge.change import ChangeDetector, Region
+from foveate.edge.change import ChangeDetector, Region, Thumbnail
 from foveate.edge.geometry import Aim, Box, Geometry
 from foveate.edge.images import Image
 from foveate.edge.records import StopReason
@@ -24,6 +24,7 @@ class Seen(NamedTuple):
     glance_ms: float | None
     fixations_ms: list[float]
     first_score: float  # that the stop rule met; 1 where nothing was left to decide
+    thumbnail: Thumbnail
 
 
 def aim_at(region: Region, frame: Image, geometry: Geometry) -> Aim:
@@ -67,7 +68,8 @@ class Scene:
     ) -> Seen:
         """`veto` is told how many fixations this frame has had, and may refuse another."""
         stamps = [time.perf_counter()]
-        if glanced := self._needs_glance(frame, scene_s):
+        thumbnail = Thumbnail.of(frame)
+        if glanced := self._needs_glance(frame, thumbnail, scene_s):
             self._belief, self._glanced_s = self._steps.glance(frame), scene_s
             self._owed = list(self._arrivals)
         before = self._belief
@@ -91,13 +93,14 @@ class Scene:
             self._settled = belief, reason
         undecided = len(before.boxes) < self._steps.geometry.max_fixations
         score = before.stop_score if undecided else 1.0
-        return Seen(belief, reason, reused, glance_ms if glanced else None, fixations_ms, score)
+        times = glance_ms if glanced else None, fixations_ms
+        return Seen(belief, reason, reused, *times, score, thumbnail)
 
-    def _needs_glance(self, frame: Image, scene_s: float) -> bool:
+    def _needs_glance(self, frame: Image, thumbnail: Thumbnail, scene_s: float) -> bool:
         if self._detector is None:
             self._settled = None
             return True
-        kind, arrival = self._detector.compare(frame, scene_s)
+        kind, arrival = self._detector.compare(thumbnail, scene_s)
         if kind == "still" and scene_s - self._worked_s < STILL_RECHECK_S:
             return False
         if kind == "drift" and scene_s - self._glanced_s < DRIFT_RECHECK_S:

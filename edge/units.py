@@ -33,4 +33,5 @@ _SECONDS = {"s": 1, "sec": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600}
 POWER = Unit("power", "7W or 7000mW", {"": 1, "w": 1, "watt": 1, "watts": 1, "mw": 0.001}, 10_000)
 MILLISECONDS = Unit("time", "33ms or 0.5s", {"": 1, "ms": 1, "s": 1000, "sec": 1000}, 3_600_000)
 DURATION = Unit("duration", "60s, 5min or 2h", {"": 1, **_SECONDS}, 10**9)
+SIZE = Unit("size", "500MB or 2GB", {"": 1, "mb": 1, "m": 1, "kb": 1e-3, "gb": 1e3, "g": 1e3}, 1e9)
 TEMPERATURE = Unit("temperature", "80C", {"": 1, "c": 1, "°c": 1, "°": 1}, 125)

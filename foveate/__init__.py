@@ -8,7 +8,11 @@ from foveate.edge.errors import FoveateError
 if TYPE_CHECKING:
     from foveate.api import (
         Budget,
+        Event,
+        Framing,
+        Outputs,
         Recognizer,
+        Reporting,
         Result,
         distill,
         evaluate,
@@ -20,8 +24,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "Event",
     "FoveateError",
+    "Framing",
+    "Outputs",
     "Recognizer",
+    "Reporting",
     "Result",
     "distill",
     "evaluate",

@@ -1,20 +1,25 @@
 """The public functions. The commands are thin wrappers around them."""
 
+import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveate import library
-from foveate.edge import bundle
+from foveate.edge import bundle, service
 from foveate.edge.backends.loading import check_backend
 from foveate.edge.control.budget import Budget
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import atomic_folder, check_replaceable
 from foveate.edge.loop import Loop
+from foveate.edge.outputs.dispatch import Dispatch, Outputs
 from foveate.edge.progress import log
 from foveate.edge.recognizer import Recognizer
-from foveate.edge.records import Result
-from foveate.edge.sources import open_source
+from foveate.edge.records import Event, Result
+from foveate.edge.sources.frames import Framing
+from foveate.edge.sources.opening import open_source
+from foveate.edge.visits import Reporting
 from foveate.models.request import Request
 from foveate.models.spec import DESCRIPTION
 
@@ -22,7 +27,7 @@ if TYPE_CHECKING:
     from foveate.calibrate.evaluation import Evaluation
     from foveate.calibrate.quantization.report import Report
 
-__all__ = ["Budget", "Recognizer", "Result"]
+__all__ = ["Budget", "Event", "Framing", "Outputs", "Recognizer", "Reporting", "Result"]
 Location = str | Path
 
 
@@ -66,16 +71,31 @@ def run(
     reuse: bool = True,
     duration_s: float | None = None,
     threads: int = 1,
+    backend: str = "auto",
+    precision: str | None = None,
     state_dir: Location | None = None,
+    wait: bool = False,
+    framing: Framing | None = None,
+    reporting: Reporting | None = None,
+    outputs: Outputs | None = None,
 ) -> Loop:
     """A camera loop. Iterate over it for results, in a `with` block that releases the source."""
-    opened = open_source(str(source), fps, loop, every_frame)
-    try:
-        state = Path(state_dir) if state_dir else None
-        return Loop(load(model, threads), opened, budget or Budget(), tau, reuse, duration_s, state)
-    except BaseException:
-        opened.close()
-        raise
+    outputs, state = outputs or Outputs(), Path(state_dir) if state_dir else None
+    outputs.check_apart_from(str(source))
+    with ExitStack() as undo, ExitStack() as held:
+        opened = open_source(str(source), fps, loop, every_frame, framing, wait)
+        undo.callback(opened.close)
+        recognizer = load(model, threads, backend, precision)
+        held.enter_context(service.turn())
+        options = tau, reuse, duration_s, state, reporting
+        camera = undo.enter_context(Loop(recognizer, opened, budget or Budget(), *options))
+        camera.cleanup.push(held.pop_all())
+        camera.listen(Dispatch(camera, outputs))
+        if address := os.environ.get("NOTIFY_SOCKET"):
+            camera.listen(service.Systemd(address))
+        opened.start()
+        undo.pop_all()
+    return camera
 
 
 def evaluate(

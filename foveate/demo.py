@@ -13,7 +13,7 @@ from foveate.edge.images import Image, write_image
 from foveate.edge.loop import Loop, profile
 from foveate.edge.recognizer import Recognizer
 from foveate.edge.records import FrameResult
-from foveate.edge.sources import Playback
+from foveate.edge.sources.playback import Playback
 
 FPS, PHASE_S = 10, 5
 FRAME_SIZE = (640, 480)
@@ -59,7 +59,7 @@ def demo(recognizer: Recognizer, picture: Path, show: Callable[[str], None]) -> 
         round(1.2 * costs.glance.mean_ms + fixations * costs.fixation.mean_ms, 1)
         for fixations in (ROOMY_FIXATIONS, TIGHT_FIXATIONS)
     )
-    source = Playback("sample photographs", lambda: _Views(photos), FPS, False, False)
+    source = Playback("sample photographs", lambda: _Views(photos), FPS)
     show("second  budget ms  latency ms   tau  fixations  last label")
     tiles: dict[tuple[bool, int], Image] = {}
     second: list[FrameResult] = []

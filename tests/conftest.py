@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from servers import program
 from synthetic import write_colours
 
 import foveate
@@ -84,3 +85,17 @@ def warnings(caplog):
         patch.setattr(log, "handlers", [caplog.handler])
         patch.setattr(log, "propagate", False)
         yield caplog
+
+
+@pytest.fixture(scope="session")
+def system_python(tmp_path_factory):
+    """foveate beside the system's numpy and its OpenCV, which has GStreamer."""
+    program("gst-launch-1.0")
+    folder = tmp_path_factory.mktemp("system")
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--system-site-packages", folder], check=True)
+    needed = "msgspec", "onnxruntime", "numpy<2"
+    subprocess.run([folder / "bin/pip", "install", "-q", *needed], check=True)
+    (next(folder.glob("lib/*/site-packages")) / "ours.pth").write_text(
+        str(Path(__file__).parents[1])
+    )
+    return folder / "bin/python"

@@ -1,17 +1,20 @@
-"""Strict stand-ins for a model's graphs and for a webcam."""
+"""A strict stand-in for a model's graphs, and a scene for it to watch."""
 
 import time
+from dataclasses import replace
 
-import cv2
 import numpy as np
 
+from foveate.api import Budget, Dispatch, Loop, Outputs, Reporting
 from foveate.edge.bundle import TauRow, TauTable
 from foveate.edge.geometry import Geometry
 from foveate.edge.recognizer import Recognizer
+from foveate.edge.sources.playback import Playback
 from foveate.edge.steps import Steps, graph_names
 
 GEOMETRY = Geometry((32, 32), max_fixations=4, crop_size=16, base_side=0.25)
 LABELS = ["none", "red"]
+AWKWARD_LABELS = ["<script>alert(1)</script>", "a/b", "+", "#", "Grünfink", '..\\"\n']
 TABLE = TauTable(
     0.5, [TauRow(0, 50, 0, 0, 1), TauRow(0.5, 70, 1, 0.5, 2), TauRow(1, 90, 4, 1, 5)], "scripted"
 )
@@ -57,34 +60,30 @@ class RedSpotter:
         return Recognizer(self.steps(), LABELS, [], TABLE, gmacs, "scripted")
 
 
-class Camera:
-    """cv2.VideoCapture for device 0: pure red in BGR, until it is unplugged."""
+class _Visit:
+    """Nine seconds of a fence, with something red in the top left for the middle three."""
 
-    frames = 10**6
+    def __init__(self):
+        self.number = 0
 
-    def __init__(self, device):
-        self.opened, self.grabbed = device == 0, 0
-        type(self).last = self
+    def skip(self):
+        self.number += 1
+        return self.number <= 90
 
-    def isOpened(self):
-        return self.opened
+    def read(self):
+        frame = np.full((120, 160, 3), 90, np.uint8)
+        frame[:, 60::20] = 250
+        if 30 <= self.number < 60:
+            frame[:30, :30] = 255, 0, 0
+        return frame if self.skip() else None
 
-    def get(self, name):
-        assert name == cv2.CAP_PROP_FPS
-        return 200.0
+    def close(self):
+        pass
 
-    def set(self, name, value):
-        return False
 
-    def grab(self):
-        assert self.opened
-        time.sleep(0.005)
-        self.grabbed += 1
-        return self.grabbed <= self.frames
-
-    def retrieve(self):
-        assert self.opened and self.grabbed
-        return True, np.full((48, 64, 3), (0, 0, 255), np.uint8)
-
-    def release(self):
-        self.opened = False
+def visiting(label, min_confidence=0.6, live=False, **outputs):
+    recognizer = replace(RedSpotter().recognizer(), labels=["none", label])
+    source = Playback("a fence", _Visit, 10, loop=live, every_frame=not live)
+    loop = Loop(recognizer, source, Budget(), reporting=Reporting(min_confidence))
+    loop.listen(Dispatch(loop, Outputs(**outputs)))
+    return loop

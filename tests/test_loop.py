@@ -14,7 +14,7 @@ from fakes import RedSpotter
 from foveate import Budget
 from foveate.edge.control import channel
 from foveate.edge.loop import Loop
-from foveate.edge.sources import open_source
+from foveate.edge.sources.opening import open_source
 
 FIELDS = {"frame", "time", "label", "class_index", "confidence", "fixations", "stop_reason", "tau"}
 

@@ -8,9 +8,12 @@ from onnx import NodeProto, TensorProto
 
 from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.layers import Activity, Layer, find_layers, useful_output
+from foveate.calibrate.quantization.rounding import compensated
 
 CLIPS = np.geomspace(1, 0.1, 25)
+HEADROOM = 1.15  # for scenes unlike those of calibration
 TAIL_WEIGHT = 15  # each channel's extreme stands for this many values beyond the range
+FEWEST_ROWS = 1024  # from which to learn how a layer's inputs vary together
 LEAST_HALF = 2.0**-14  # the smallest scale that is a normal number in FP16
 
 
@@ -51,14 +54,22 @@ def least_error_range(activity: Activity, symmetric: bool) -> tuple[float, float
         rounding = activity.places * ((bounds[1] - bounds[0]) / 255) ** 2 / 12
         return TAIL_WEIGHT * float(np.square(beyond).mean()) + rounding
 
-    return min(((low * clip, high * clip) for clip in CLIPS), key=error)
+    low, high = min(((low * clip, high * clip) for clip in CLIPS), key=error)
+    return HEADROOM * low, HEADROOM * high
 
 
-def _rounded(layer: Layer, levels: int, least_scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _rounded(
+    layer: Layer, levels: int, least_scale: float, activity: Activity | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Integer weights, and a scale for each output channel."""
     rows = layer.weight.reshape(len(layer.weight), -1)
     scales = np.maximum(np.abs(rows).max(1) / levels, least_scale)
-    return np.round(rows / scales[:, None]).reshape(layer.weight.shape), scales
+    rows = rows / scales[:, None]
+    is_product = activity is not None and activity.rows.shape[1] == rows.shape[1]
+    if activity is not None and is_product and len(activity.rows) >= FEWEST_ROWS:
+        centred = activity.rows - activity.mean.mean(0)  # the bias takes care of the mean
+        rows = compensated(rows, centred.T @ centred / len(centred), levels)
+    return np.round(rows).reshape(layer.weight.shape), scales
 
 
 def _corrected_bias(layer: Layer, weight: np.ndarray, activity: Activity | None) -> np.ndarray:
@@ -74,6 +85,7 @@ class Rewriter:
         """Dynamic layers can do without `activities`."""
         self.graph, self.scheme, self._activities = graph, scheme, activities
         self.layers = candidates(graph, scheme)
+        self._done: dict[str, tuple[np.ndarray, ...]] = {}
         self._ranges = {}
         for layer in self.layers:
             if scheme.symmetric or layer.is_convolution:
@@ -99,9 +111,12 @@ class Rewriter:
         return graph
 
     def _weights(self, layer: Layer, least_scale: float) -> tuple[np.ndarray, ...]:
-        levels, scales = _rounded(layer, self.scheme.weight_levels, least_scale)
-        weight = (levels.T * scales).T
-        return levels, scales, _corrected_bias(layer, weight, self._activities.get(layer.source))
+        if layer.output not in self._done:
+            activity = self._activities.get(layer.source)
+            levels, scales = _rounded(layer, self.scheme.weight_levels, least_scale, activity)
+            bias = _corrected_bias(layer, (levels.T * scales).T, activity)
+            self._done[layer.output] = levels.astype(np.int8), scales, bias
+        return self._done[layer.output]
 
     def _dynamic(self, graph: Editable, nodes: list[NodeProto], layer: Layer) -> None:
         levels, scales, bias = self._weights(layer, 1e-12)

@@ -13,6 +13,7 @@ from foveate.edge.parallel import in_parallel
 from foveate.edge.steps import Tensors
 
 NARROW = 64  # probes, gates and small classifiers cost nothing in float
+SAMPLED_ROWS = 3072
 
 
 class Layer(NamedTuple):
@@ -96,6 +97,7 @@ class Activity(NamedTuple):
     mean: np.ndarray
     power: np.ndarray  # the mean square
     places: int
+    rows: np.ndarray  # a sample of its places: [rows, channels]
 
     @property
     def reach(self) -> np.ndarray:
@@ -107,36 +109,44 @@ class Activity(NamedTuple):
 
 
 def watch(
-    graph: Editable, axes: Iterable[tuple[str, int]], examples: list[Tensors]
+    graph: Editable, axes: Iterable[tuple[str, int]], examples: list[Tensors], sample: bool = False
 ) -> dict[str, Activity]:
     """Runs `examples`, keeping only a summary of each tensor along its channel axis."""
-    watched = dict(axes)
+    watched, each = dict(axes), sample * math.ceil(SAMPLED_ROWS / len(examples))
     session = OrtGraph(graph.serialize(list(watched)))
 
-    def summarise(example: Tensors) -> list[np.ndarray]:
-        summaries = []
-        for tensor, axis in zip(session.values(example), watched.values(), strict=True):
+    def summarise(index: int) -> list[np.ndarray]:
+        summaries, chance = [], np.random.default_rng(index)
+        for tensor, axis in zip(session.values(examples[index]), watched.values(), strict=True):
             rows = np.moveaxis(tensor, axis, -1).reshape(-1, tensor.shape[axis])
             power = np.einsum("pc,pc->c", rows, rows) / len(rows)
-            summaries.append(np.stack([rows.min(0), rows.max(0), rows.mean(0), power]))
+            some = rows[chance.choice(len(rows), min(each, len(rows)), replace=False)]
+            summaries.append(np.vstack([rows.min(0), rows.max(0), rows.mean(0), power, some]))
         return summaries
 
-    columns = zip(*in_parallel(summarise, examples), strict=True)
+    columns = list(zip(*in_parallel(summarise, range(len(examples))), strict=True))
     found = {}
-    for (name, axis), column in zip(watched.items(), columns, strict=True):
-        low, high, mean, power = np.stack(column, 1)
-        places = math.prod(graph.shapes[name]) // graph.shapes[name][axis]
-        found[name] = Activity(low, high, mean, power, places)
+    for name in watched:
+        stacked = np.stack(columns.pop(0), 1)
+        low, high, mean, power = stacked[:4]
+        places = math.prod(graph.shapes[name]) // low.shape[1]
+        found[name] = Activity(
+            low, high, mean, power, places, stacked[4:].reshape(-1, low.shape[1])
+        )
     return found
 
 
 def watch_layers(
-    graph: Editable, layers: list[Layer], examples: list[Tensors], outputs: bool
+    graph: Editable,
+    layers: list[Layer],
+    examples: list[Tensors],
+    outputs: bool,
+    sample: bool = False,
 ) -> dict[str, Activity]:
     """With `outputs`, those of convolutions are watched as well as every input."""
     axes = [(layer.source, layer.axis) for layer in layers]
     axes += [(layer.output, 1) for layer in layers if outputs and layer.is_convolution]
-    return watch(graph, axes, examples)
+    return watch(graph, axes, examples, sample)
 
 
 def useful_output(graph: Editable, layer: Layer, activity: Activity) -> Activity:

@@ -137,7 +137,9 @@ class Chooser:
             return None
         activities = watch_layers(graph, layers, examples, outputs)
         graph = smooth(graph, {layer.output for layer in layers}, activities, scheme.weight_levels)
-        activities = watch_layers(graph, int8.candidates(graph, scheme), examples, outputs)
+        activities = watch_layers(
+            graph, int8.candidates(graph, scheme), examples, outputs, sample=True
+        )
         return int8.Rewriter(graph, scheme, activities)
 
     def _noises(self, rewriter: int8.Rewriter) -> dict[str, float]:

@@ -21,7 +21,7 @@ from foveate.models.curves import Trace
 from foveate.models.spec import Spec
 
 # What each graph may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
-ALLOWANCES = (0.4, 0.1)
+ALLOWANCES = (0.25, 0.08)
 
 
 class Draft(NamedTuple):

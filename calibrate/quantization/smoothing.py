@@ -10,6 +10,8 @@ from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.layers import Activity, Layer, find_layers, useful_output
 
 STRENGTHS = (0.25, 0.5, 0.65, 0.8)
+# A convolution's channels are sparse, and fitted more tightly they clip on unfamiliar scenes.
+CONVOLUTION_STRENGTHS = (0.25, 0.5)
 WORTH_A_MULTIPLY = 2.0  # times less noise, where the gains cannot be folded into the layer before
 UNEVEN_OUTPUT = 3.0  # the widest channel over the median one
 
@@ -35,7 +37,8 @@ def _input_gains(layer: Layer, activity: Activity, weight_levels: int) -> tuple[
     # A depthwise layer's scales take up any gain, so the size of its weights does not matter.
     weights = np.abs(layer.grouped(layer.weight)).max((1, 3)).ravel()
     weights = np.maximum(weights, weights.max() / 1000 + 1e-12) ** (layer.weight.shape[1] > 1)
-    options = [weights ** (1 - strength) / reach**strength for strength in STRENGTHS]
+    strengths = CONVOLUTION_STRENGTHS if layer.is_convolution else STRENGTHS
+    options = [weights ** (1 - strength) / reach**strength for strength in strengths]
     options = [np.ones_like(reach), *(gains / np.median(gains) for gains in options)]
     noises = np.array([_noise(layer, activity, gains, weight_levels) for gains in options]) + 1e-30
     return options[noises.argmin()].astype(np.float32), float(noises[0] / noises.min())
@@ -81,7 +84,7 @@ def smooth(
         if layer.is_convolution and name in activities and name not in evened:
             reach = _reach(useful_output(graph, layer, activities[name]))
             if reach.max() > UNEVEN_OUTPUT * np.median(reach):
-                spread = (reach / np.median(reach)) ** STRENGTHS[-1]
+                spread = (reach / np.median(reach)) ** CONVOLUTION_STRENGTHS[-1]
                 weight, bias = (weight.T / spread).T, bias / spread
         constants = graph.constant(layer.stored(weight)), graph.constant(bias)
         layer.build(graph, nodes, source, *constants, name)

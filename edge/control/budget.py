@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from foveate.edge import units
+from foveate.edge.errors import FoveateError
 from foveate.edge.files import read_document, write_document
 
 FORMAT = 1
@@ -38,6 +39,17 @@ class Budget(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     ) -> "Budget":
         texts = zip(LIMITS.values(), (power, latency, deadline, max_temp), strict=True)
         return cls(**{f: unit.parse(text) for (f, unit, _), text in texts if text is not None})
+
+    @staticmethod
+    def changes(texts: dict[str, str]) -> dict[str, float | None]:
+        """From limits as they are typed, by their flags' names. An empty text lifts one."""
+        if unknown := texts.keys() - LIMITS.keys():
+            raise FoveateError(f"There is no limit {min(unknown)!r}.")
+        return {
+            field: unit.parse(texts[name]) if texts[name].strip() else None
+            for name, (field, unit, _) in LIMITS.items()
+            if name in texts
+        }
 
     def changed(self, changes: dict[str, float | None]) -> "Budget":
         return Budget(**(msgspec.structs.asdict(self) | changes))

@@ -58,7 +58,6 @@ class Controller:
         """`period_s` is the source's own. A given `tau` is never exceeded."""
         self.costs, self.power, self.heat, self.period_s = costs, power, HeatModel(), period_s
         self.max_fixations = max_fixations
-        self.known_idle_w = 0.0  # where power is estimated, its floor need not be learned first
         self.usual_tau = table.default_tau if tau is None else tau
         self._useful_tau = max(table.cheapest_of_the_best(), self.usual_tau) if tau is None else tau
         self._demand = Demand(table, max_fixations)
@@ -115,9 +114,8 @@ class Controller:
         """For each limit that no setting can meet, the nearest figure that one can."""
         glance = self.costs.glance
         least_duty = (glance.mean_ms + self._other_ms) / (1000 * LONGEST_INTERVAL_S)
-        floor_w = max(self.power.floor_w, self.known_idle_w)
         least = {
-            "power": (budget.power_w, floor_w + self.power.slope_w * least_duty),
+            "power": (budget.power_w, self.power.floor_w + self.power.slope_w * least_duty),
             "latency": (budget.latency_ms, self._fixed_ms),
             "deadline": (budget.deadline_ms, glance.worst_ms),
         }

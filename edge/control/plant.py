@@ -8,6 +8,7 @@ import math
 from foveate.edge.control.costs import smoothed
 
 SENSOR_LAGS_S = (0.02, 0.08, 0.2, 0.45, 1.0, 2.0)
+ESTIMATE_LAG_S = 0.08
 TREND_S = 1.0  # slower changes than this are put down to the floor, not to our work
 FLOOR_S = 0.7
 SLOPE_MEMORY_S = 30.0
@@ -42,11 +43,13 @@ class _LagGuess:
 class PowerModel:
     """Watts = floor + slope x duty. The floor holds idle power and other programs' work."""
 
-    def __init__(self, idle_w: float, busy_w: float) -> None:
+    def __init__(self, idle_w: float, busy_w: float, known: bool = False) -> None:
+        """Readings that are `known` were estimated from these very figures, and lag little."""
+        self._least_floor_w = idle_w if known else -math.inf
         self.floor_w, self.slope_w, self._prior_slope_w = idle_w, busy_w, busy_w
         self.blind = False
-        self._guesses = [_LagGuess(lag) for lag in SENSOR_LAGS_S]
-        self._best = self._guesses[2]
+        self._guesses = [_LagGuess(lag) for lag in ([ESTIMATE_LAG_S] if known else SENSOR_LAGS_S)]
+        self._best = self._guesses[0 if known else 2]
         self._trend_w: float | None = None
         self._duty = self._mean_w = 0.0
 
@@ -69,11 +72,12 @@ class PowerModel:
         best = self._best = max(self._guesses, key=_LagGuess.fit)
         weight, prior = PRIOR_WEIGHT / SLOPE_MEMORY_S, self._prior_slope_w
         slope = (best.covariance + weight * prior) / (best.variance + weight)
-        self.slope_w = min(max(slope, prior / 4), prior * 8)
+        if self._least_floor_w < 0:
+            self.slope_w = min(max(slope, prior / 4), prior * 8)
         # Both sides pass the same filter, so a wrong slope slows the loop but leaves no offset.
         self._mean_w = smoothed(self._mean_w, watts, share)
         self._duty = smoothed(self._duty, best.duty, share)
-        self.floor_w = self._mean_w - self.slope_w * self._duty
+        self.floor_w = max(self._mean_w - self.slope_w * self._duty, self._least_floor_w)
 
     def watts(self) -> float:
         return max(self.floor_w + self.slope_w * self._best.duty, 0)

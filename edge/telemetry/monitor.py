@@ -22,10 +22,10 @@ class Reading(NamedTuple):
 
 
 class Monitor:
-    def __init__(self) -> None:
+    def __init__(self, cpu_s: Callable[[], float] = time.process_time) -> None:
         root = sysroot()
         self.board = detect(root)
-        self.meter = find_meter(root, self.board)
+        self.meter = find_meter(root, self.board, cpu_s)
         self.modes = power_modes.mode_names(root)
         self.mode: str | None = None
         self.temperature_c: float | None = None

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -66,22 +67,22 @@ class Pmic:
 
 
 class Estimate:
-    """From this process's CPU time and the board's profile."""
+    """From the CPU time that `cpu_s` counts, and the board's profile."""
 
     source: PowerSource = "estimated"
     period_s = 0.1
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, board: Board, cpu_s: Callable[[], float]) -> None:
+        self._board, self._cpu_s = board, cpu_s
         self._last: tuple[float, float] | None = None
 
     def read(self) -> float | None:
-        last, self._last = self._last, (time.monotonic(), time.process_time())
+        last, self._last = self._last, (time.monotonic(), self._cpu_s())
         cores = (self._last[1] - last[1]) / max(self._last[0] - last[0], 1e-6) if last else 0
         return self._board.idle_w + self._board.core_w * cores
 
 
-def find_meter(root: Path, board: Board) -> Meter:
+def find_meter(root: Path, board: Board, cpu_s: Callable[[], float] = time.process_time) -> Meter:
     rails = {}
     for label in sorted(root.glob(f"{DRIVERS}/ina3221/*/hwmon/hwmon*/in[123]_label")):
         channel = label.name[2]
@@ -94,4 +95,4 @@ def find_meter(root: Path, board: Board) -> Meter:
         return Ina238(path)
     if board is PI_5 and Pmic().read():
         return Pmic()
-    return Estimate(board)
+    return Estimate(board, cpu_s)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -9,6 +10,7 @@ from typer import Exit, Option, Typer
 from foveate.cli import build, control, live, measure, output, recognize
 from foveate.edge.errors import FoveateError
 from foveate.edge.progress import show_progress
+from foveate.edge.secrets import hide
 
 RECOGNIZE, CONTROL, BUILD, MEASURE = "Recognize", "Control a running loop", "Build", "Measure"
 TRAIN_HELP = "Train on class folders: foveate train photos --out birds"
@@ -25,7 +27,7 @@ app.command("distill", help=DISTILL_HELP, rich_help_panel=BUILD)(build.train)
 app.command(rich_help_panel=BUILD)(build.quantize)
 app.command("eval", rich_help_panel=MEASURE)(measure.evaluate)
 app.command(rich_help_panel=MEASURE)(measure.bench)
-app.command(rich_help_panel=MEASURE)(live.plot)
+app.command(rich_help_panel=MEASURE)(measure.plot)
 
 
 def _print_version(wanted: bool) -> None:
@@ -62,3 +64,5 @@ def main() -> None:
             f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}"
         )
         sys.exit(1)
+    except Exception:
+        sys.exit(hide(traceback.format_exc()))

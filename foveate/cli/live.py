@@ -1,155 +1,146 @@
-"""`run` and `plot`."""
+"""`run`, and the config file that stands in for its flags."""
 
+import inspect
 import signal
-import sys
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
-from foveate.cli import options, output, status_text
+from foveate.cli import options, output
 from foveate.edge import units
+from foveate.edge.config import read_config
 from foveate.edge.control.budget import Budget
-from foveate.edge.errors import FoveateError
-from foveate.edge.progress import printable
-from foveate.edge.records import FrameResult, Status
+from foveate.edge.control.channel import Changes, Server
+from foveate.edge.records import Status
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
 
-STATUS_EVERY_S = 0.5
-SETTLED_FRAMES = 10  # before a budget is called impossible
+SOURCE_HELP = "0, /dev/video0, csi://0, rtsp://..., a GStreamer pipeline, a video or a folder."
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
-def _writer(jsonl: str | None, stack: ExitStack) -> Callable[[FrameResult], object]:
-    if jsonl == "-":
-        return output.say_json
-    if jsonl:
-        Path(jsonl).parent.mkdir(parents=True, exist_ok=True)
-        file = stack.enter_context(Path(jsonl).open("ab", buffering=0))  # noqa: SIM115
-        return lambda result: file.write(output.json_line(result))
-    last_label = None
-
-    def say_changes(result: FrameResult) -> None:
-        nonlocal last_label
-        if result.label != last_label:
-            output.say(f"frame {result.frame}: {result.label} {result.confidence:.0%}")
-        last_label = result.label
-
-    return say_changes
+def settings_in(config: Path) -> dict[str, Any]:
+    """As the text that their flags would be given."""
+    names = [name for name in inspect.signature(run).parameters if name != "config"]
+    settings: dict[str, Any] = {}
+    for name, value in read_config(config, names).items():
+        texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+        settings[name] = texts if name == "ignore" else ",".join(texts)
+    return settings
 
 
-def _display(stack: ExitStack) -> Callable[[Status], None]:
-    """A live line on a terminal. An impossible budget is reported anywhere, once."""
-    reported: set[tuple[str, Budget]] = set()
-    live = None
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.live import Live
-
-        # Results are only routed above the line where they share its terminal.
-        shared = sys.stdout.isatty()
-        console = Console(stderr=True, markup=False, highlight=False)
-        live = stack.enter_context(
-            Live(console=console, auto_refresh=False, redirect_stdout=shared)
-        )
-
-    def show(status: Status) -> None:
-        if live:
-            live.update(printable(status_text.one_line(status)), refresh=True)
-        for name, warning in status_text.impossible(status).items():
-            if status.frames >= SETTLED_FRAMES and (name, status.budget) not in reported:
-                reported.add((name, status.budget))
-                output.note(warning)
-
-    return show
+def _take_defaults(context: Context, config: Path | None) -> None:
+    context.default_map = settings_in(config) if config else None
 
 
-def _serve(camera: "Loop", jsonl: str | None) -> None:
-    from foveate.edge.control.channel import Changes, Server
+def _in(panel: str) -> Any:
+    return lambda text, *names, **more: Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+_camera, _events, _output = map(_in, ("Source", "Events", "Outputs"))
+
+
+def _serve(camera: "Loop") -> None:
+    from foveate.cli.display import Display
 
     def answer(changes: Changes) -> Status:
         if changes:
             camera.change_budget(changes)
         return camera.status()
 
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        write = _writer(jsonl, stack)
-        stack.enter_context(closing(Server(answer)))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
-        show, shown = _display(stack), 0.0
-        for result in camera:
-            write(result)
-            if abs(result.time - shown) >= STATUS_EVERY_S:
-                show(camera.status())
-                shown = result.time
+    with closing(Server(answer)):
+        camera.listen(Display(camera.status))
+        for _ in camera:
+            pass
 
 
 def run(
     bundle: options.Bundle,
-    source: Annotated[str, Argument(help="A video, a folder of images, or a camera such as 0.")],
+    source: Annotated[str, Argument(help=SOURCE_HELP)],
+    config: Annotated[
+        Path | None,
+        Option(callback=_take_defaults, is_eager=True, help="A TOML file with any of these names."),
+    ] = None,
     power: options.Power = None,
     latency: options.Latency = None,
     deadline: options.Deadline = None,
     max_temp: options.MaxTemp = None,
     tau: Annotated[float | None, Option(help="A fixed tau, which only a budget lowers.")] = None,
-    fps: Annotated[float | None, Option(help="Frames a second. A folder's default: 10.")] = None,
-    loop: Annotated[
-        bool, Option("--loop", help="Start a file or folder again at its end.")
-    ] = False,
-    every_frame: Annotated[
-        bool, Option("--every-frame", help="Drop no frame of a file, and do not wait for any.")
-    ] = False,
     reuse: Annotated[bool, Option(help="Keep the answer while the scene is unchanged.")] = True,
     duration: Annotated[str | None, Option(help="Stop after this long, such as 60s.")] = None,
-    jsonl: Annotated[
-        str | None, Option(help="Append each result to this file; - for stdout.")
-    ] = None,
     threads: options.Threads = 1,
+    backend: options.Backend = "auto",
+    precision: options.Precision = None,
     state_dir: Annotated[
         Path | None,
         Option(envvar="STATE_DIRECTORY", help="Keep `budget set` here, across restarts."),
     ] = None,
+    fps: Annotated[float | None, _camera("Frames a second. A folder's default: 10.")] = None,
+    size: Annotated[str | None, _camera("Such as 1280x720.")] = None,
+    rotate: Annotated[int, _camera("Clockwise: 90, 180 or 270.")] = 0,
+    roi: Annotated[str | None, _camera("Look only at x0,y0,x1,y1, in pixels.")] = None,
+    wait: Annotated[bool, _camera("Wait for a camera that is not there yet.", "--wait")] = False,
+    loop: Annotated[bool, _camera("Start a file or folder again at its end.", "--loop")] = False,
+    every_frame: Annotated[
+        bool, _camera("Drop no frame of a file, and wait for none.", "--every-frame")
+    ] = False,
+    min_confidence: Annotated[float, _events("Under this, the state is `uncertain`.")] = 0.6,
+    smoothing: Annotated[str, _events("Also the shortest visit.")] = "1s",
+    gap: Annotated[str, _events("An absence that ends a visit.")] = "2s",
+    ignore: Annotated[list[str] | None, _events("A label that means `none`; repeatable.")] = None,
+    backdrop: Annotated[bool, _events("Take a picture that never changes as `none`.")] = True,
+    events: Annotated[str | None, _output("Append each event to this file; - for stdout.")] = None,
+    jsonl: Annotated[str | None, _output("Append each frame's result; - for stdout.")] = None,
+    mqtt: Annotated[str | None, _output("Such as mqtt://user:${PASSWORD}@broker/garden.")] = None,
+    webhook: Annotated[str | None, _output("Post each event to this URL.")] = None,
+    snapshots: Annotated[Path | None, _output("A folder for each visit's best frame.")] = None,
+    save_uncertain: Annotated[Path | None, _output("A folder for frames to train on.")] = None,
+    video: Annotated[Path | None, _output("Record an annotated .mp4, .mkv or .avi.")] = None,
+    quota: Annotated[str, _output("The most that each file or folder may hold.")] = "1GB",
+    metrics: Annotated[str | None, _output("Serve Prometheus metrics on [HOST:]PORT.")] = None,
+    view: Annotated[bool, _output("Serve the live view.", "--view")] = False,
+    view_address: Annotated[str, _output("Its [HOST:]PORT.")] = "127.0.0.1:8471",
+    token: Annotated[
+        str | None, _output("Needed beyond loopback.", envvar="FOVEATE_TOKEN", show_default=False)
+    ] = None,
 ) -> None:
-    """Recognize live, within budgets: foveate run default 0 --power 7W"""
-    budget = Budget.parse(power, latency, deadline, max_temp)
-    duration_s = None if duration is None else units.DURATION.parse(duration)
-    if jsonl and Path(jsonl).resolve() == Path(source).resolve():
-        raise FoveateError(f"--jsonl would write into the source, {source}.")
+    """Recognize live, within budgets: foveate run default 0 --power 7W --view"""
+    budget, seconds = Budget.parse(power, latency, deadline, max_temp), units.DURATION.parse
+    duration_s = None if duration is None else seconds(duration)
     from foveate import api
 
-    with api.run(
-        bundle,
-        source,
-        budget,
-        tau=tau,
-        fps=fps,
-        loop=loop,
-        every_frame=every_frame,
-        reuse=reuse,
-        duration_s=duration_s,
-        threads=threads,
-        state_dir=state_dir,
-    ) as camera:
-        _serve(camera, jsonl)
+    rules = min_confidence, seconds(smoothing), seconds(gap), tuple(ignore or ()), backdrop
+    files = jsonl, events, snapshots, save_uncertain, video, units.SIZE.parse(quota)
+    receivers = mqtt, webhook, metrics, view_address if view else None, token
+    camera = None
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        for number in STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, signal.default_int_handler)
+        camera = api.run(
+            bundle,
+            source,
+            budget,
+            tau=tau,
+            fps=fps,
+            loop=loop,
+            every_frame=every_frame,
+            reuse=reuse,
+            duration_s=duration_s,
+            threads=threads,
+            backend=backend,
+            precision=precision,
+            state_dir=state_dir,
+            wait=wait,
+            framing=api.Framing.parse(size, rotate, roi),
+            reporting=api.Reporting(*rules),
+            outputs=api.Outputs(*files, *receivers, summary=True),
+        )
+        _serve(stack.enter_context(camera))
+    if camera:
         status = camera.status()
-    output.note(f"{status.frames} frames recognized, {status.dropped} dropped.")
-    if camera.source.unreadable:
-        raise Exit(1)
-
-
-def plot(
-    jsonl: Annotated[Path, Argument(help="What `run --jsonl` wrote.")],
-    out: Annotated[Path, Option(help="The picture to write.")],
-) -> None:
-    """Plot a run's budgets, power, latency, tau and fixations over time."""
-    from foveate import library
-
-    library.require_train_extra("Plotting")
-    from foveate.calibrate import plots
-
-    plots.check_path(out)
-    plots.plot_run(jsonl, out)
+        output.note(f"{status.frames} frames recognized, {status.dropped} dropped.")
+        raise Exit(1 if camera.source.unreadable or camera.incomplete else 0)

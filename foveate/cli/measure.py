@@ -120,3 +120,17 @@ def bench(
         plots.plot_benchmark(found, plot)
     if found.unreadable:
         raise Exit(1)
+
+
+def plot(
+    jsonl: Annotated[Path, Argument(help="What `run --jsonl` wrote.")],
+    out: Annotated[Path, Option(help="The picture to write.")],
+) -> None:
+    """Plot a run's budgets, power, latency, tau and fixations over time."""
+    from foveate import library
+
+    library.require_train_extra("Plotting")
+    from foveate.calibrate import plots
+
+    plots.check_path(out)
+    plots.plot_run(jsonl, out)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from foveate.edge.progress import printable
+from foveate.edge.secrets import hide
 
 
 def say(line: str) -> None:
@@ -14,15 +15,11 @@ def say(line: str) -> None:
 
 
 def note(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
-
-
-def json_line(record: Any) -> bytes:
-    return msgspec.json.encode(record) + b"\n"
+    print(printable(hide(line)), file=sys.stderr, flush=True)
 
 
 def say_json(record: Any) -> None:
-    sys.stdout.buffer.write(json_line(record))
+    sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
     sys.stdout.buffer.flush()
 
 

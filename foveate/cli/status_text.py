@@ -1,16 +1,22 @@
 """A loop's status in words."""
 
 from foveate.edge.control.budget import LIMITS
-from foveate.edge.records import Status
+from foveate.edge.records import Status, described
 
 
 def _ruling(status: Status) -> str:
     return f"{status.ruling} rules" if status.ruling else "no budget binds"
 
 
+def _seeing(status: Status) -> str:
+    if status.camera != "up":
+        return f"camera {status.camera}" + (f": {status.camera_fault}" * bool(status.camera_fault))
+    return described(status.state, status.label, status.confidence)
+
+
 def one_line(status: Status) -> str:
     return (
-        f"{status.label} {status.confidence or 0:.0%} | {status.fps:.1f} fps | "
+        f"{_seeing(status)} | {status.fps:.1f} fps | "
         f"{status.latency_ms:.1f} ms | {status.power_w:.1f} W {status.power_source} | "
         f"tau {status.tau:.2f} | {status.fixations:.2f} fixations | {_ruling(status)}"
     )
@@ -37,9 +43,10 @@ def in_full(status: Status) -> list[str]:
         "model": status.model,
         "backend": f"{status.backend}: " + ", ".join(map(" ".join, status.precisions.items())),
         "source": status.source,
+        "view": status.view,
         "board": status.board + (f", nvpmodel {status.power_mode}" if status.power_mode else ""),
         "budget": f"{status.budget} ({_ruling(status)})",
-        "label": f"{status.label} {status.confidence or 0:.0%}" if status.label else "none yet",
+        "seeing": _seeing(status),
         "frames": f"{status.frames} at {status.fps:.1f} fps, {status.dropped} dropped",
         "latency": f"{status.latency_ms:.1f} ms, with {status.reused:.0%} of answers reused",
         "looking": f"tau {status.tau:.2f}, {status.fixations:.2f} fixations, cap {status.cap}",

@@ -1,0 +1,18 @@
+"""Whatever follows a camera loop. It is called from the loop's thread, and must not wait."""
+
+from foveate.edge.images import Image
+from foveate.edge.records import Event, FrameResult
+
+
+class Listener:
+    def frame(self, result: FrameResult, image: Image) -> None:
+        """`image` is never changed afterwards, so it may be kept."""
+
+    def event(self, event: Event) -> None:
+        pass
+
+    def beat(self) -> None:
+        """The loop is alive. Called at least twice a second while it waits, even for a camera."""
+
+    def close(self) -> None:
+        pass

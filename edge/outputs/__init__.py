@@ -1,0 +1,1 @@
+"""Where results and events go. None of them can make the loop wait, or grow without bound."""

@@ -1,0 +1,219 @@
+"""Opens the outputs that were asked for, and feeds them from the loop."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from foveate.edge.errors import FoveateError
+from foveate.edge.images import Image
+from foveate.edge.listener import Listener
+from foveate.edge.outputs import recording, summary
+from foveate.edge.outputs.lines import LogFile, Stdout
+from foveate.edge.outputs.outbox import Outbox
+from foveate.edge.outputs.pictures import Snapshots, ToReview
+from foveate.edge.progress import log
+from foveate.edge.records import UNCERTAIN, Event, FrameResult
+
+if TYPE_CHECKING:
+    from foveate.edge.loop import Loop
+    from foveate.edge.outputs.mqtt import Mqtt
+    from foveate.edge.view.pages import Pages
+
+QUEUED_LINES, QUEUED_PICTURES = 1000, 4
+REVIEW_EVERY_S = 5.0
+STDOUT = "-"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Named as `run`'s flags are."""
+
+    jsonl: str | Path | None = None
+    events: str | Path | None = None
+    snapshots: str | Path | None = None
+    save_uncertain: str | Path | None = None
+    video: str | Path | None = None
+    quota_mb: float = 1000  # for each of the above
+    mqtt: str | None = None
+    webhook: str | None = None
+    metrics: str | None = None
+    view: str | None = None  # its address
+    token: str | None = None
+    summary: bool = False  # changes and events in words, on stdout
+
+    def check_apart_from(self, source: str) -> None:
+        chosen = self.jsonl, self.events, self.video
+        files = [Path(file).resolve() for file in chosen if file and file != STDOUT]
+        if Path(source).resolve() in files:
+            raise FoveateError(f"An output would write into the source, {source}.")
+        if len(set(files)) < len(files):
+            raise FoveateError("--jsonl, --events and --video each need a file of their own.")
+
+
+class Dispatch(Listener):
+    def __init__(self, loop: "Loop", outputs: Outputs) -> None:
+        self._loop, self._lossless = loop, loop.source.every_frame
+        self._quota = 1e6 * outputs.quota_mb
+        self.visits: Counter[str] = Counter()
+        self._counted: list[Outbox | Mqtt] = []
+        self._on_frame: list[Callable[[FrameResult, Image], object]] = []
+        self._on_state: list[Callable[[FrameResult], object]] = []
+        self._on_event: list[Callable[[Event], object]] = []
+        self._state: str | None = None
+        self._reviewed_s, self._slot = -math.inf, -1
+        self._stdout: Outbox[bytes] | None = None
+        self._saving: Outbox[Event] | None = None
+        self._mqtt: Mqtt | None = None
+        self._pages: Pages | None = None
+        with ExitStack() as self._stack:
+            self._open_lines(outputs)
+            self._open_receivers(outputs)
+            self._open_pages(outputs)
+            self._open_pictures(outputs)  # last, so that it is flushed first, into the others
+            self._stack = self._stack.pop_all()
+
+    def lost(self) -> dict[str, int]:
+        return {output.name: output.lost for output in self._counted}
+
+    def _outbox(
+        self,
+        name: str,
+        deliver: Callable[[Any], object],
+        length: int,
+        close: Callable[[], object] = lambda: None,
+        retry: bool = False,
+    ) -> Outbox:
+        outbox = Outbox(name, deliver, length, self._lossless and not retry, retry)
+        # What a stuck thread is still writing to is left open.
+        self._stack.callback(lambda: outbox.close() and close())
+        self._counted.append(outbox)
+        return outbox
+
+    def _lines(self, name: str, path: str | Path) -> Outbox[bytes]:
+        if path == STDOUT:
+            if self._stdout is None:
+                self._stdout = self._outbox("stdout", Stdout(self._loop.stop).write, QUEUED_LINES)
+            return self._stdout
+        # The results of a whole file are a finite job, and all of them are wanted.
+        file = LogFile(Path(path), math.inf if self._lossless else self._quota)
+        return self._outbox(name, file.write, QUEUED_LINES, file.close)
+
+    def _open_lines(self, outputs: Outputs) -> None:
+        if outputs.jsonl:
+            results = self._lines("jsonl", outputs.jsonl)
+            self._on_frame.append(
+                lambda result, _: results.put(msgspec.json.encode(result) + b"\n")
+            )
+        if outputs.events:
+            events = self._lines("events", outputs.events)
+            self._on_event.append(lambda event: events.put(msgspec.json.encode(event) + b"\n"))
+        if outputs.summary and not (outputs.jsonl or outputs.events == STDOUT):
+            words = self._lines("stdout", STDOUT)
+            self._on_state.append(lambda result: words.put(summary.of_state(result)))
+            self._on_event.append(lambda event: words.put(summary.of_event(event)))
+
+    def _open_receivers(self, outputs: Outputs) -> None:
+        if outputs.mqtt:
+            from foveate.edge.outputs.mqtt import Mqtt
+
+            self._mqtt = mqtt = Mqtt(outputs.mqtt)
+            self._stack.callback(mqtt.close)
+            self._counted.append(mqtt)
+            self._on_state.append(lambda result: mqtt.state(result.state))
+            self._on_event.append(mqtt.event)
+        if outputs.webhook:
+            from foveate.edge.outputs.webhook import Webhook
+
+            post = Webhook(outputs.webhook).post
+            self._on_event.append(self._outbox("webhook", post, QUEUED_LINES, retry=True).put)
+
+    def _open_pages(self, outputs: Outputs) -> None:
+        if not (outputs.view or outputs.metrics):
+            return
+        from foveate.edge.view.pages import Pages
+        from foveate.edge.view.server import Server
+
+        pages = Pages(self._loop, self.visits, self.lost)
+        for address, routes, name in (
+            (outputs.metrics, pages.metrics_routes(), "Metrics: %s/metrics"),
+            (outputs.view, pages.view_routes(), "Live view: %s/"),
+        ):
+            if address:
+                server = Server(address, outputs.token, routes)
+                self._stack.callback(server.close)
+                self._loop.view = server.url if routes.get(("GET", "/")) else None
+                log.info(name + ("?token=..." if outputs.token else ""), server.url)
+        if outputs.view:
+            self._pages = pages
+
+    def _open_pictures(self, outputs: Outputs) -> None:
+        if outputs.video:
+            ratio = self._loop.recognizer.steps.geometry.detail_ratio
+            video = recording.Recording(Path(outputs.video), self._quota, ratio)
+            self._video = self._outbox("video", video.write, QUEUED_PICTURES, video.close)
+            self._on_frame.append(self._record)
+        if outputs.save_uncertain:
+            save = ToReview(Path(outputs.save_uncertain), self._quota).save
+            self._review = self._outbox("uncertain", lambda item: save(*item), QUEUED_PICTURES)
+            self._on_frame.append(self._keep_for_review)
+        if outputs.snapshots:
+            self._snapshots = Snapshots(Path(outputs.snapshots), self._quota)
+            self._saving = self._outbox("snapshots", self._save, QUEUED_PICTURES)
+
+    def _record(self, result: FrameResult, image: Image) -> None:
+        if (slot := int(self._loop.scene_s * recording.MOST_FPS + 1e-6)) > self._slot:
+            self._slot = slot
+            self._video.put((slot, result, image, self._loop.source.framing.origin))
+
+    def _keep_for_review(self, result: FrameResult, image: Image) -> None:
+        is_due = self._loop.scene_s - self._reviewed_s >= REVIEW_EVERY_S
+        is_unsure = result.confidence < self._loop.reporting.min_confidence
+        if is_due and is_unsure and result.state == UNCERTAIN and not self._loop.is_empty:
+            self._reviewed_s = self._loop.scene_s
+            self._review.put((image, result.time, result.label))
+
+    def _save(self, event: Event) -> None:
+        """The file is in place before any message names it, and a full disk stops no message."""
+        try:
+            if event.picture is not None:
+                path = self._snapshots.save(event.picture, event.time, event.label or "")
+                event.snapshot = str(path)
+        finally:
+            self._announce(event)
+
+    def _announce(self, event: Event) -> None:
+        if self._pages:
+            self._pages.remember(event)
+        plain = msgspec.structs.replace(event)  # so that no queue holds on to the picture
+        for receive in self._on_event:
+            receive(plain)
+
+    def frame(self, result: FrameResult, image: Image) -> None:
+        for receive in self._on_frame:
+            receive(result, image)
+        if result.state != self._state:
+            self._state = result.state
+            for notice in self._on_state:
+                notice(result)
+
+    def event(self, event: Event) -> None:
+        if event.event == "visit":
+            self.visits[event.label or ""] += 1
+        elif event.event == "camera_down":
+            self._state = None
+            if self._mqtt:
+                self._mqtt.state(event.event)
+        if self._saving is not None and (self._lossless or len(self._saving) < QUEUED_PICTURES):
+            self._saving.put(event)
+        else:
+            self._announce(event)
+
+    def close(self) -> None:
+        self._stack.close()
+        self._loop.incomplete = self._lossless and any(self.lost().values())

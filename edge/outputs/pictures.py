@@ -1,0 +1,61 @@
+"""Folders of saved frames, each with a quota."""
+
+import re
+from collections import deque
+from datetime import datetime, timezone
+from pathlib import Path
+
+from foveate.edge.images import Image, write_image
+from foveate.edge.outputs.names import escaped
+
+# Only files that are named like ours count towards the quota, or are ever deleted.
+_OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z(-.*)?\.jpg", re.DOTALL)
+
+
+def _stamp(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s, timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3] + "Z"
+
+
+def _saved(folder: Path, pattern: str) -> deque[tuple[Path, int]]:
+    paths = sorted(path for path in folder.glob(pattern) if _OURS.fullmatch(path.name))
+    return deque((path, path.stat().st_size) for path in paths)
+
+
+class Snapshots:
+    """The oldest make room for the newest."""
+
+    def __init__(self, folder: Path, quota: float) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._quota, self._files = folder.resolve(), quota, _saved(folder, "*.jpg")
+        self._used = sum(size for _, size in self._files)
+
+    def save(self, image: Image, unix_s: float, label: str) -> Path:
+        path = self._folder / f"{_stamp(unix_s)}-{escaped(label)}.jpg"
+        write_image(path, image)
+        self._files.append((path, path.stat().st_size))
+        self._used += self._files[-1][1]
+        while self._used > self._quota and len(self._files) > 1:
+            oldest, size = self._files.popleft()
+            self._used -= size
+            oldest.unlink(missing_ok=True)
+        return path
+
+
+class ToReview:
+    """In class folders, by the best guess. None is deleted: someone may have corrected it."""
+
+    RECOUNT_EVERY = 100
+
+    def __init__(self, folder: Path, quota: float) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._quota, self._used, self._offered = folder, quota, 0, 0
+
+    def save(self, image: Image, unix_s: float, label: str) -> None:
+        if self._offered % self.RECOUNT_EVERY == 0:
+            self._used = sum(size for _, size in _saved(self._folder, "*/*.jpg"))
+        self._offered += 1
+        if self._used >= self._quota:
+            raise OSError(f"{self._folder} has reached its quota. Move the pictures elsewhere.")
+        path = self._folder / escaped(label) / f"{_stamp(unix_s)}.jpg"
+        write_image(path, image)
+        self._used += path.stat().st_size

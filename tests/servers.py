@@ -1,0 +1,93 @@
+"""Real servers on loopback, and waiting for what they do."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+
+def program(name):
+    """CI installs them all, so there a missing one is a failure."""
+    if path := shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin"):
+        return path
+    (pytest.fail if os.environ.get("FOVEATE_TEST_ALL") else pytest.skip)(f"needs {name}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, seconds=60):
+    patience = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < patience, "waited in vain"
+        time.sleep(0.02)
+    return found
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def started(*command, port=None, **options):
+    quiet = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+    }
+    with subprocess.Popen(list(map(str, command)), **quiet | options) as process:
+        try:
+            until(lambda: not port or listens(port))
+            yield process
+        finally:
+            process.kill()
+
+
+def mosquitto(folder, port):
+    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    return started(program("mosquitto"), "-c", folder / "mosquitto.conf", port=port)
+
+
+@contextmanager
+def subscribed(port):
+    """Gives a list that fills with (topic, payload)."""
+    from paho.mqtt import client as paho
+
+    messages, ready, client = [], [], paho.Client(paho.CallbackAPIVersion.VERSION2)
+    client.on_message = lambda _, __, message: messages.append((message.topic, message.payload))
+    client.on_subscribe = lambda *_: ready.append(True)
+    client.connect("127.0.0.1", port)
+    client.subscribe("#", qos=1)
+    client.loop_start()
+    try:
+        until(lambda: ready)
+        yield messages
+    finally:
+        client.disconnect()
+        client.loop_stop()
+
+
+def mediamtx(folder, port, password):
+    """Anyone may publish, and `viewer` may read."""
+    (folder / "mediamtx.yml").write_text(
+        f"rtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\n"
+        "rtmp: false\nhls: false\nwebrtc: false\nsrt: false\n"
+        "authInternalUsers:\n- {user: any, permissions: [{action: publish}]}\n"
+        f"- {{user: viewer, pass: '{password}', permissions: [{{action: read}}]}}\n"
+        "paths: {all_others: }\n"
+    )
+    return started(program("mediamtx"), folder / "mediamtx.yml", port=port, cwd=folder)
+
+
+def publisher(port, source="-re -f lavfi -i color=c=0xff0000:s=320x240:r=30", **options):
+    encoding = "-c:v libx264 -preset ultrafast -tune zerolatency -g 30 -pix_fmt yuv420p"
+    target = f"-rtsp_transport tcp -f rtsp rtsp://127.0.0.1:{port}/camera"
+    return started(program("ffmpeg"), *f"{source} {encoding} {target}".split(), **options)

@@ -1,0 +1,213 @@
+"""Live sources: real streams on loopback, and strict fakes of a webcam and of picamera2."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.request import urlopen
+
+import numpy as np
+import psutil
+import pytest
+from boards import orin_nano, write
+from fakes import RedSpotter
+from servers import free_port, mediamtx, program, publisher, started, until
+
+from foveate import Budget, FoveateError
+from foveate.edge.images import encode_image
+from foveate.edge.loop import Loop
+from foveate.edge.sources.frames import Framing
+from foveate.edge.sources.opening import open_source
+
+RED, PASSWORD = (255, 0, 0), "s3cret@word#1"
+
+
+def looping(name, **options):
+    source = open_source(name, **options)
+    loop = Loop(RedSpotter().recognizer(), source, Budget(), duration_s=120)
+    try:
+        source.start()
+    except FoveateError:
+        loop.__exit__()
+        raise
+    return loop
+
+
+def colour_of(name, **options):
+    with looping(name, **options) as loop:
+        next(iter(loop))
+        return loop.image.mean((0, 1))
+
+
+@pytest.fixture
+def device(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "devices"))
+    monkeypatch.setenv("FAKE_CAMERA", str(tmp_path))
+
+    class Device:
+        def set(self, state):
+            (tmp_path / "next").write_text(state)
+            (tmp_path / "next").replace(tmp_path / "state")
+
+        def calls(self):
+            return (tmp_path / "calls").read_text().splitlines()
+
+    Device().set("plugged")
+    return Device()
+
+
+@pytest.mark.parametrize(
+    ("name", "opened"),
+    [
+        ("0", "0"),
+        ("/dev/video7", "/dev/video7"),
+        ("/dev/v4l/by-id/usb-Cam-video-index0", "/dev/v4l/by-id/usb-Cam-video-index0"),
+        ("v4l2:///dev/video7", "/dev/video7"),
+        ("V4L2://2", "2"),
+        ("csi://1", "1"),
+    ],
+)
+def test_a_camera_gives_red_as_red_and_is_released(device, name, opened):
+    assert tuple(colour_of(name, framing=Framing(size=(96, 64)))) == RED
+    assert device.calls() == [f"open {opened}", "release"]
+
+
+def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(device):
+    with looping("0") as loop:
+        results = []
+        for result in itertools.islice(loop, 3):
+            results.append(result)
+            time.sleep(0.3)
+    assert results[2].dropped == results[2].frame - results[1].frame - 1 >= 3
+
+
+def test_a_refused_rate_is_kept_by_passing_frames_over(device):
+    with looping("0", fps=5) as loop:
+        assert np.diff([result.frame for result in itertools.islice(loop, 5)])[-1] >= 5
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("0", "unplugged"), ("0", "stalled"), ("0", "crashing"), ("csi://0", "stalled")],
+)
+def test_an_outage_is_one_event_with_no_stale_label_and_is_survived(device, name, fault):
+    with looping(name) as loop:
+        before, events = next(iter(loop)), loop.events()
+        device.set(fault)
+        assert next(events).event == "camera_down"
+        status = loop.status()
+        assert (status.camera, status.label, status.state, loop.latest) == (
+            "down",
+            None,
+            None,
+            None,
+        )
+        threading.Timer(1, device.set, ["plugged"]).start()
+        assert next(events).event == "camera_up"
+        assert next(iter(loop)).frame > before.frame and loop.status().camera == "up"
+    assert not [child for child in psutil.Process().children() if "capture" in str(child.cmdline())]
+
+
+def test_a_camera_that_is_missing_at_the_start_is_an_error_unless_waited_for(device):
+    device.set("unplugged")
+    with pytest.raises(FoveateError, match="Cannot open camera 3: it is not plugged in"):
+        looping("3")
+    with looping("3", wait=True) as loop:
+        assert next(loop.events()).event == "camera_down"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_every_way_of_exiting_releases_the_camera(device, bundle, number):
+    command = sys.executable, "-m", "foveate", "run", bundle, "0"
+    with started(*command, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"frame ")
+        process.send_signal(number)
+        assert process.wait(30) == (-number if number == signal.SIGKILL else 0)
+    until(lambda: device.calls() == ["open 0", "release"])
+
+
+def test_an_opencv_without_gstreamer_is_named(tmp_path, monkeypatch):
+    write(tmp_path, orin_nano())
+    monkeypatch.setenv("FOVEATE_SYSROOT", str(tmp_path))
+    for name in ("videotestsrc ! appsink", "csi://0"):
+        with pytest.raises(FoveateError, match="built without GStreamer"):
+            colour_of(name)
+
+
+@pytest.mark.parametrize("end", ["", " ! video/x-raw,format=RGB ! appsink sync=false"])
+def test_a_pipeline_gives_red_as_red_on_the_systems_opencv(system_python, end):
+    code = (
+        "import sys, foveate\n"
+        "with foveate.run(*sys.argv[1:]) as loop:\n"
+        "    next(iter(loop)), print(*loop.image.mean((0, 1)))"
+    )
+    bundle = Path(__file__).parent / "released" / "bundle-1"
+    command = system_python, "-c", code, bundle, f"videotestsrc pattern=red is-live=true{end}"
+    found = subprocess.check_output(command, timeout=60, cwd=bundle).split()
+    assert list(map(float, found)) == pytest.approx(RED, abs=4)
+
+
+def test_http_mjpeg_gives_red_as_red():
+    part = encode_image(np.full((48, 64, 3), RED, np.uint8), ".jpg")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=next")
+            self.end_headers()
+            while True:
+                self.wfile.write(b"--next\r\nContent-Type: image/jpeg\r\n\r\n" + part + b"\r\n")
+                time.sleep(0.03)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert colour_of(f"http://127.0.0.1:{server.server_port}/video") == pytest.approx(
+            RED, abs=4
+        )
+        server.shutdown()
+
+
+def test_an_rtsp_stream_is_red_and_may_come_and_go(tmp_path, monkeypatch):
+    monkeypatch.setenv("PASSWORD", PASSWORD)
+    port = free_port()
+    url = f"rtsp://viewer:${{PASSWORD}}@127.0.0.1:{port}/camera"
+    with mediamtx(tmp_path, port, PASSWORD), looping(url) as loop:
+        events = loop.events()
+        for _ in range(2):
+            assert next(events).event == "camera_down"
+            with publisher(port):
+                assert next(events).event == "camera_up"
+                assert loop.image.mean((0, 1)) == pytest.approx(RED, abs=4)
+
+
+def test_a_password_shows_nowhere(cli, bundle, tmp_path):
+    program("mediamtx")
+    port, view = free_port(), free_port()
+    command = [sys.executable, "-m", "foveate", "run", bundle, "--events=-", "--view"]
+    command += [f"rtsp://viewer:hunter22@127.0.0.1:{port}/camera?token=hunter23"]
+    command += [
+        f"--view-address={view}",
+        f"--webhook=http://me:${{HOOK}}@127.0.0.1:{free_port()}/x",
+    ]
+    loud = {"OPENCV_FFMPEG_LOGLEVEL": "56", "OPENCV_FFMPEG_DEBUG": "1", "OPENCV_LOG_LEVEL": "DEBUG"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with (
+        mediamtx(tmp_path, port, "another"),
+        started(*command, port=view, env=os.environ | loud | {"HOOK": "hunter24"}, **pipes) as run,
+    ):
+        shown = [next(line for line in run.stdout if line.startswith(b"{"))]
+        assert json.loads(shown[0])["event"] == "camera_down"
+        shown += [
+            urlopen(f"http://127.0.0.1:{view}/{page}").read() for page in ("state", "metrics")
+        ]
+        shown += [cli("status").stdout, [c.cmdline() for c in psutil.Process(run.pid).children()]]
+        run.terminate()
+        shown += run.communicate()
+    assert "viewer:***@127.0.0.1" in str(shown) and "hunter2" not in str(shown)

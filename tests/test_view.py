@@ -1,0 +1,99 @@
+import http.client
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from fakes import visiting
+from playwright.sync_api import expect, sync_playwright
+from servers import program
+
+from foveate import Budget, FoveateError
+
+LABEL = "<img src=x onerror=\"document.title='hacked'\">"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@contextmanager
+def watched(**outputs):
+    with visiting(LABEL, live=True, view="127.0.0.1:0", **outputs) as loop:
+        (thread := threading.Thread(target=list, args=[loop])).start()
+        try:
+            yield loop
+        finally:
+            loop.stop()
+            thread.join()
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        expect.set_options(timeout=30_000)
+        yield browser.new_page()
+
+
+def test_the_page_shows_the_scene_and_sets_a_budget(page):
+    asked, faults = [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error))
+    with watched(token="open sesame") as loop:
+        page.goto(f"{loop.view}/?token=open sesame")
+        expect(page.locator("#state")).to_have_text(LABEL)
+        corner = "video.getContext('2d').getImageData(60, 60, 1, 1).data"
+        assert page.evaluate(f"[...{corner}]")[:3] == pytest.approx([255, 0, 0], abs=12)
+        expect(page.locator("#events b").first).to_have_text(LABEL)
+        expect(page.locator("#events img").first).to_have_js_property("naturalWidth", 160)
+        page.fill("[name=power]", "lots")
+        page.click("button")
+        expect(page.locator("#reply")).to_contain_text("Cannot read 'lots'")
+        page.fill("[name=power]", "50 w")
+        page.click("button")
+        expect(page.locator("#power-now")).to_contain_text("of 50 W")
+        assert loop.budget == Budget(power_w=50) and "token" not in page.url
+    expect(page.locator("#camera")).to_have_text("no connection")
+    assert page.title() == "foveate" and not faults
+    assert all(url.startswith(loop.view) for url in asked)
+
+
+def test_another_site_can_neither_set_a_budget_nor_load_the_video(page):
+    class Blank(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+
+    attempts = """async (view) => {
+        const body = '{"power": "1W"}', json = {"Content-Type": "application/json"};
+        for (const options of [{mode: "no-cors"}, {headers: json}])
+            await fetch(view + "/budget", {method: "POST", body, ...options}).catch(() => 0);
+        const picture = Object.assign(new Image(), {src: view + "/frame"});
+        return picture.decode().then(() => "seen", () => "refused");
+    }"""
+    with watched() as loop, ThreadingHTTPServer(("127.0.0.1", 0), Blank) as site:
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        page.goto(f"http://localhost:{site.server_port}/")
+        assert page.evaluate(attempts, loop.view) == "refused" and loop.budget == Budget()
+        site.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("token", "headers", "status"),
+    [
+        (None, {}, 200),
+        (None, {"Host": "rebound.example"}, 403),
+        (None, {"Origin": "http://other.example"}, 403),
+        ("open sesame", {}, 401),
+        ("open sesame", {"Authorization": "Bearer open sesami"}, 401),
+        ("open sesame", {"Authorization": "Bearer open sesame", "Host": "pole.example"}, 200),
+    ],
+)
+def test_who_may_ask(token, headers, status):
+    with watched(token=token) as loop:
+        connection = http.client.HTTPConnection(loop.view.removeprefix("http://"))
+        connection.request("GET", "/state", headers=headers)
+        assert connection.getresponse().status == status
+
+
+def test_any_other_address_needs_a_token():
+    with pytest.raises(FoveateError, match="needs a token"):
+        visiting("wren", view="0.0.0.0:0")
