@@ -13,8 +13,9 @@ from foveate.calibrate.quantization.quantizer import Draft, Quantizer, open_grap
 from foveate.edge import bundle
 from foveate.edge.backends import replay
 from foveate.edge.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.documents import atomic_folder, write_document
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import atomic_folder, write_document
+from foveate.edge.files import checksum
 from foveate.edge.steps import Steps
 from foveate.models.backend import graph_costs, graph_inputs
 from foveate.models.checkpoint import Checkpoint
@@ -34,6 +35,7 @@ def write_bundle(
     with tempfile.TemporaryDirectory() as scratch:
         chosen = samples.choose(data, spec, Path(scratch))
         exported, (gmacs, _) = export(model, sample_photos(), Path(scratch)), graph_costs(model)
+        model.to("meta")  # frees its weights
         if target == "jetson":
             for name, path in exported.items():
                 _lint(name, path.read_bytes())  # before the minutes that calibration takes
@@ -120,6 +122,6 @@ def _write(
         preprocessing="rgb-uint8-nhwc",
         geometry=spec.geometry,
         variants=variants,
-        checksums={path.name: bundle.checksum(path) for path in sorted(folder.iterdir())},
+        checksums={path.name: checksum(path) for path in sorted(folder.iterdir())},
     )
     write_document(folder / bundle.MANIFEST, manifest)

@@ -1,14 +1,14 @@
 """The bundle format: a folder with a manifest, ONNX graphs and reference tensors."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from foveate.edge.documents import read_document
 from foveate.edge.errors import BundleError
-from foveate.edge.files import read_document
+from foveate.edge.files import checksum
 from foveate.edge.geometry import Geometry
 from foveate.edge.steps import graph_names
 
@@ -88,14 +88,6 @@ class Manifest(msgspec.Struct, frozen=True):
 class Bundle:
     folder: Path
     manifest: Manifest
-
-
-def checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def open_bundle(folder: Path) -> Bundle:

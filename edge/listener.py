@@ -1,7 +1,12 @@
 """Whatever follows a camera loop. It is called from the loop's thread, and must not wait."""
 
-from foveate.edge.images import Image
-from foveate.edge.records import Event, FrameResult
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from foveate.edge.images import Image
+    from foveate.edge.records import Event, FrameResult
 
 
 class Listener:

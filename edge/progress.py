@@ -1,6 +1,8 @@
 """Progress of long jobs, on stderr: a bar on a terminal, an occasional line in a log."""
 
+import contextlib
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -47,10 +49,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def note(line: str) -> None:
+    """To stderr, which may be a file on a full disk."""
+    stamp = time.strftime("%Y-%m-%d %H:%M:%S ") if "FOVEATE_TIMESTAMPS" in os.environ else ""
+    with contextlib.suppress(OSError):
+        # Looked up each time, because a live display swaps sys.stderr to print above itself.
+        sys.stderr.write(f"{stamp}{printable(hide(line))}\n")
+        sys.stderr.flush()
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because a live display swaps sys.stderr to print above itself.
-        print(printable(record.getMessage()), file=sys.stderr)
+        note(record.getMessage())
 
 
 def show_progress() -> None:

@@ -101,3 +101,10 @@ class Status(msgspec.Struct, kw_only=True):
     throttled: list[str]
     power_mode: str | None
     suggested_power_mode: str | None
+
+
+class Finding(msgspec.Struct, frozen=True):
+    name: str
+    found: str
+    level: Literal["ok", "warning", "fault"] = "ok"
+    fix: str | None = None

@@ -8,7 +8,7 @@ from foveate.edge.errors import FoveateError
 
 HIDDEN = "***"
 SHORTEST_SOUGHT = 4  # shorter ones would match ordinary words
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Up to the last @, since people paste passwords that hold / and @ unescaped.
 _LOGIN = re.compile(r"(://[^:/@\s]*:)(\S*)(@)")
 _NAMED = re.compile(
@@ -27,7 +27,7 @@ def expand(text: str) -> str:
         _known.add(found)
         return quote(found, safe="") if 0 <= start < match.start() < end else found
 
-    expanded = _VARIABLE.sub(value, text)
+    expanded = VARIABLE.sub(value, text)
     _known.update(match[2] for match in _LOGIN.finditer(expanded))
     _known.update([unquote(secret) for secret in _known])
     return expanded

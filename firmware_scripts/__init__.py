@@ -1,1 +1,1 @@
-"""What puts foveate on a board. Nothing is here yet: copy a bundle and install the base package."""
+"""Puts foveate on a board: over SSH, through Ansible, or in a root filesystem."""

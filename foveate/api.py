@@ -10,8 +10,8 @@ from foveate import library
 from foveate.edge import bundle, service
 from foveate.edge.backends.loading import check_backend
 from foveate.edge.control.budget import Budget
+from foveate.edge.documents import atomic_folder, check_replaceable
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import atomic_folder, check_replaceable
 from foveate.edge.loop import Loop
 from foveate.edge.outputs.dispatch import Dispatch, Outputs
 from foveate.edge.progress import log
@@ -91,8 +91,8 @@ def run(
         camera = undo.enter_context(Loop(recognizer, opened, budget or Budget(), *options))
         camera.cleanup.push(held.pop_all())
         camera.listen(Dispatch(camera, outputs))
-        if address := os.environ.get("NOTIFY_SOCKET"):
-            camera.listen(service.Systemd(address))
+        if "NOTIFY_SOCKET" in os.environ:
+            camera.listen(service.Watchdog())
         opened.start()
         undo.pop_all()
     return camera

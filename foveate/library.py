@@ -5,9 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from foveate.edge import bundle
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import cache_folder
+from foveate.edge.files import cache_folder, checksum
 from foveate.edge.progress import log
 from foveate.models import default
 from foveate.models.spec import DESCRIPTION, WEIGHTS
@@ -65,9 +64,7 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
     """The cached bundle of `default`, of a checkpoint, or of a timm classifier."""
     source = checkpoint_folder(name)
     stored = is_checkpoint(source)
-    contents = (
-        [bundle.checksum(source / file) for file in (DESCRIPTION, WEIGHTS)] if stored else name
-    )
+    contents = [checksum(source / file) for file in (DESCRIPTION, WEIGHTS)] if stored else name
     made_from = contents, calibration and str(calibration.resolve()), BUILD
     key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
     folder = cache_folder() / f"{key}.bundle"

@@ -7,8 +7,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from foveate.edge.bundle import TauTable
+from foveate.edge.documents import read_document, write_document
 from foveate.edge.errors import BundleError
-from foveate.edge.files import read_document, write_document
 from foveate.edge.geometry import Geometry
 from foveate.models import hub
 from foveate.models.contract import StepModel

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from foveate import FoveateError
-from foveate.edge.files import atomic_file, atomic_folder
+from foveate.edge.documents import atomic_folder
+from foveate.edge.files import atomic_file
 from foveate.edge.images import find_files, read_image, write_image
 
 

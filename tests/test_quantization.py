@@ -19,7 +19,8 @@ from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.layers import find_layers, watch_layers
 from foveate.edge.backends.ort import OrtBackend, OrtGraph
 from foveate.edge.backends.replay import mismatch, read_reference, write_reference
-from foveate.edge.bundle import TauTable, checksum, open_bundle
+from foveate.edge.bundle import TauTable, open_bundle
+from foveate.edge.files import checksum
 from foveate.edge.geometry import Geometry
 from foveate.edge.images import write_image
 from foveate.edge.steps import Steps

@@ -115,25 +115,30 @@ def watch(
     watched, each = dict(axes), sample * math.ceil(SAMPLED_ROWS / len(examples))
     session = OrtGraph(graph.serialize(list(watched)))
 
-    def summarise(index: int) -> list[np.ndarray]:
-        summaries, chance = [], np.random.default_rng(index)
-        for tensor, axis in zip(session.values(examples[index]), watched.values(), strict=True):
-            rows = np.moveaxis(tensor, axis, -1).reshape(-1, tensor.shape[axis])
-            power = np.einsum("pc,pc->c", rows, rows) / len(rows)
-            some = rows[chance.choice(len(rows), min(each, len(rows)), replace=False)]
-            summaries.append(np.vstack([rows.min(0), rows.max(0), rows.mean(0), power, some]))
-        return summaries
+    places = {
+        name: math.prod(graph.shapes[name]) // graph.shapes[name][axis]
+        for name, axis in watched.items()
+    }
+    tables = {
+        name: np.empty((4 + min(each, places[name]), len(examples), graph.shapes[name][axis]), "f4")
+        for name, axis in watched.items()
+    }
 
-    columns = list(zip(*in_parallel(summarise, range(len(examples))), strict=True))
-    found = {}
-    for name in watched:
-        stacked = np.stack(columns.pop(0), 1)
-        low, high, mean, power = stacked[:4]
-        places = math.prod(graph.shapes[name]) // low.shape[1]
-        found[name] = Activity(
-            low, high, mean, power, places, stacked[4:].reshape(-1, low.shape[1])
-        )
-    return found
+    def summarise(index: int) -> None:
+        chance = np.random.default_rng(index)
+        for tensor, (name, axis) in zip(
+            session.values(examples[index]), watched.items(), strict=True
+        ):
+            rows, table = np.moveaxis(tensor, axis, -1).reshape(places[name], -1), tables[name]
+            power = np.einsum("pc,pc->c", rows, rows) / len(rows)
+            table[:4, index] = rows.min(0), rows.max(0), rows.mean(0), power
+            table[4:, index] = rows[chance.choice(len(rows), len(table) - 4, replace=False)]
+
+    list(in_parallel(summarise, range(len(examples))))
+    return {
+        name: Activity(t[0], t[1], t[2], t[3], places[name], t[4:].reshape(-1, t.shape[2]))
+        for name, t in tables.items()
+    }
 
 
 def watch_layers(

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 
 from foveate.edge import units
+from foveate.edge.documents import read_document, write_document
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import read_document, write_document
 
 FORMAT = 1
 # Each limit's name on the command line: its field, its unit, and the symbol that it is shown with.

@@ -1,5 +1,6 @@
 """Which board this is, and rough figures for it that measurements then replace."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,18 @@ KNOWN = {
     "brcm,bcm2712": PI_5,
     "brcm,bcm2711": PI_4,
 }
+
+
+def jetson_linux(root: Path) -> tuple[int, ...] | None:
+    """Its release, such as (36, 4) for JetPack 6.1 and 6.2."""
+    found = re.match(r"# R(\d+) .*REVISION: (\d+)", read_text(root / "etc/nv_tegra_release") or "")
+    return tuple(map(int, found.groups())) if found else None
+
+
+def usual_camera(root: Path, board: Board) -> str:
+    """A USB camera by the name that outlasts replugging, or else the board's own connector."""
+    plugged = sorted(root.glob("dev/v4l/by-id/*-video-index0"))
+    return f"/{plugged[0].relative_to(root)}" if plugged else "0" if board is GENERIC else "csi://0"
 
 
 def detect(root: Path) -> Board:

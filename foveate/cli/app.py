@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from foveate.cli import build, control, live, measure, output, recognize
+from foveate.cli import boards, build, checks, control, live, measure, output, recognize
 from foveate.edge.errors import FoveateError
 from foveate.edge.progress import show_progress
 from foveate.edge.secrets import hide
@@ -25,6 +25,18 @@ app.add_typer(control.budget, name="budget", rich_help_panel=CONTROL)
 app.command("train", help=TRAIN_HELP, rich_help_panel=BUILD)(build.train)
 app.command("distill", help=DISTILL_HELP, rich_help_panel=BUILD)(build.train)
 app.command(rich_help_panel=BUILD)(build.quantize)
+for command in (
+    boards.deploy,
+    boards.rollback,
+    boards.logs,
+    boards.view,
+    checks.doctor,
+    boards.flash,
+    boards.uninstall,
+):
+    app.command(rich_help_panel="Boards")(command)
+app.command(hidden=True)(boards.kit)
+app.command(hidden=True)(checks.check)
 app.command("eval", rich_help_panel=MEASURE)(measure.evaluate)
 app.command(rich_help_panel=MEASURE)(measure.bench)
 app.command(rich_help_panel=MEASURE)(measure.plot)

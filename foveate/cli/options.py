@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-BUDGETS = "Budgets"
+BUDGETS, BOARD = "Budgets", "Reaching a board"
 
 Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle's folder, or `default`.")]
 Tau = Annotated[float | None, Option(help="Stop score, 0 to 1, at which looking ends.")]
@@ -19,6 +19,12 @@ Precision = Annotated[
 Json = Annotated[bool, Option("--json", help="Write JSON.")]
 Plot = Annotated[Path | None, Option(help="Save accuracy against cost to this picture.")]
 Pid = Annotated[int | None, Option(help="Which loop, where several are running.")]
+Host = Annotated[str | None, Option(help="A board, as ssh takes it.", rich_help_panel=BOARD)]
+SshConfig = Annotated[Path | None, Option(help="In place of ~/.ssh/config.", rich_help_panel=BOARD)]
+Prefix = Annotated[
+    str | None,
+    Option(help="Its folder on the board. Default: /opt/foveate.", rich_help_panel=BOARD),
+]
 Power = Annotated[str | None, Option(help="Mean power, such as 7W.", rich_help_panel=BUDGETS)]
 Latency = Annotated[
     str | None, Option(help="Mean time a frame, such as 33ms.", rich_help_panel=BUDGETS)

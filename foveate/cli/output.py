@@ -6,16 +6,13 @@ from typing import Any
 
 import msgspec
 
-from foveate.edge.progress import printable
-from foveate.edge.secrets import hide
+from foveate.edge.progress import note, printable
+
+__all__ = ["note", "path_text", "say", "say_json", "show"]
 
 
 def say(line: str) -> None:
     print(printable(line), flush=True)
-
-
-def note(line: str) -> None:
-    print(printable(hide(line)), file=sys.stderr, flush=True)
 
 
 def say_json(record: Any) -> None:

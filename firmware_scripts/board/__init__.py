@@ -1,0 +1,1 @@
+"""What runs on the board, on the system's Python and with no other package."""

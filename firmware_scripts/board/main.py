@@ -1,0 +1,73 @@
+"""The board's commands: board.pyz COMMAND PREFIX [ARGUMENT...]
+
+The result goes to stdout as one line of JSON, and progress to stderr.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from foveate.edge.control.sockets import exchange, find_loop
+from foveate.edge.errors import FoveateError
+from foveate.edge.progress import note
+from foveate.firmware_scripts.board import installer, keeper, probe, system
+from foveate.firmware_scripts.board.layout import Layout
+
+
+def _install(layout: Layout, kit: str = "") -> dict:
+    with Path(kit).open("rb") if kit else sys.stdin.buffer as stream:
+        return installer.install(layout, stream)
+
+
+def _ask(layout: Layout, changes: str) -> object:
+    layout.current()
+    os.environ.update(layout.environment())
+    try:
+        return json.loads(exchange(find_loop(None), changes.encode()))
+    except FoveateError:
+        raise FoveateError("The loop is not running. `foveate logs HOST` says why.") from None
+
+
+def _logs(layout: Layout, *flags: str) -> NoReturn:
+    if not layout.log.exists():
+        raise FoveateError(f"There is no log in {layout.prefix}. Is the --prefix right?")
+    os.execvp("tail", ["tail", *flags, "--", str(layout.log)])
+
+
+def _cli(layout: Layout, *arguments: str) -> NoReturn:
+    """The current release's own `foveate`."""
+    command = layout.command(release := layout.current(), *arguments)
+    told = {"FOVEATE_BUNDLE": str(layout.release(release) / "bundle")}
+    os.umask(0o002)
+    os.execve(command[0], command, layout.environment() | told)
+
+
+def main(archive: str) -> None:
+    name, prefix, *arguments = sys.argv[1:]
+    if name not in ("logs", "cli"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the work goes on when SSH dies
+        os.umask(0o022)
+    commands: dict = {
+        "probe": lambda layout, mode: probe.facts(layout, mode == "service"),
+        "root-access": probe.root_access,
+        "set-up": lambda layout, owner: system.set_up(layout, owner, Path(archive).read_bytes()),
+        "first-boot": system.first_boot,
+        "install": _install,
+        "rollback": lambda layout, seconds: installer.roll_back(layout, float(seconds)),
+        "uninstall": lambda layout, what: system.uninstall(layout, purge=what == "purge"),
+        "keep": keeper.keep,
+        "ask": _ask,
+        "logs": _logs,
+        "cli": _cli,
+    }
+    try:
+        result = commands[name](Layout.at(prefix), *arguments)
+    except (FoveateError, OSError) as error:
+        note(f"Error: {error}")
+        sys.exit(1)
+    with contextlib.suppress(OSError):
+        os.write(1, json.dumps(result).encode() + b"\n")

@@ -1,0 +1,85 @@
+"""Builds runtimes and releases from stored files, and removes those that are no longer needed."""
+
+import compileall
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+from foveate.edge.files import scratch_beside, write_bytes
+from foveate.firmware_scripts.board.layout import Layout
+from foveate.firmware_scripts.board.receiving import files_of
+
+NEVER_IMPORTED = re.compile(r"onnxruntime/(transformers|tools|quantization)|/lexers/|/tests?/")
+
+
+def _name(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def runtime_name(wheels: dict[str, str], python: list[int]) -> str:
+    return _name(wheels, python)
+
+
+def _flush(folder: Path) -> None:
+    subprocess.run(["sync", "--file-system", folder], check=True)
+
+
+def build_runtime(layout: Layout, plan: dict) -> str:
+    """An environment in which the system's packages show through. It needs no pip on the board."""
+    name = runtime_name(plan["wheels"], list(sys.version_info[:2]))
+    if not (folder := layout / "runtimes" / name).exists():
+        scratch = scratch_beside(folder)
+        venv.create(scratch, system_site_packages=True, symlinks=True)
+        packages = next(scratch.glob("lib/python*/site-packages"))
+        for digest in plan["wheels"].values():
+            with zipfile.ZipFile(layout / "objects" / digest) as wheel:
+                wheel.extractall(packages)
+        # The service cannot write here, and would otherwise compile at every start.
+        compileall.compile_dir(packages, rx=NEVER_IMPORTED, quiet=2)
+        _flush(scratch)
+        scratch.rename(folder)
+    return name
+
+
+def build_release(layout: Layout, plan: dict, runtime: str) -> str:
+    """Its bundle is links to the stored files. Linking anew mends one that was damaged."""
+    name = _name(runtime, plan["bundle"])
+    for file, digest in plan["bundle"].items():
+        path, stored = layout.release(name) / "bundle" / file, layout / "objects" / digest
+        if not (path.exists() and path.samefile(stored)):
+            os.link(stored, scratch := scratch_beside(path))
+            scratch.replace(path)
+    described = {key: plan[key] for key in ("model", "backend")}
+    described |= {"runtime": runtime, "objects": sorted(files_of(plan).values())}
+    content, path = json.dumps(described).encode(), layout.release(name) / "release.json"
+    if not path.exists() or path.read_bytes() != content:
+        write_bytes(path, content)
+        _flush(path)
+    return name
+
+
+def prune(layout: Layout, files_too: bool) -> None:
+    """After a failure the uploaded files stay, so that the next attempt need not send them."""
+    kept = {name: layout.described(name) for name in layout.history()}
+    objects = {digest for described in kept.values() for digest in described["objects"]}
+    wanted = {"releases": set(kept), "runtimes": {each["runtime"] for each in kept.values()}}
+    for folder, names in wanted.items():
+        for entry in (layout / folder).iterdir():
+            if entry.name not in names and (
+                files_too or folder == "releases" or entry.name[0] == "."
+            ):
+                entry.rename(doomed := scratch_beside(entry))  # half of one must never look whole
+                shutil.rmtree(doomed, ignore_errors=True)
+    for path in (
+        *(layout / "objects").iterdir(),
+        *(layout / "site").glob("cache/*/engines/*.engine"),
+    ):
+        if path.name[0] == "." or (files_too and path.stem not in objects):
+            path.unlink()
