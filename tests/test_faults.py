@@ -68,7 +68,7 @@ def settled(board):
     until(is_free)
     if processes.keepers(board.layout):  # it answers once any trial is over
         with contextlib.suppress(OSError):
-            processes.exchange(board.layout.keeper, b"{}", 60)
+            processes.exchange(board.layout.keeper, b"", 60)
     return until(on_record)
 
 

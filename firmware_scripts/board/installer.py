@@ -42,17 +42,20 @@ def alone(layout: Layout) -> Iterator[None]:
         yield
 
 
+def _with_setting(text: str, name: str, value: object) -> str:
+    line = f"{name} = {json.dumps(value, ensure_ascii=False)}"
+    text, found = re.subn(rf"(?im)^[ \t]*{name}[ \t]*=.*$", lambda _: line, text)
+    return text if found else f"{text.rstrip()}\n{line}\n"
+
+
 def _config(present: str | None, plan: dict) -> str:
     text, source = plan["config"] or present, plan["source"]
     if text is None:
         text, source = FIRST_CONFIG, source or usual_camera(sysroot(), detect(sysroot()))
-        is_file = source.startswith("/") and not source.startswith("/dev/")
-        text += "loop = true\n" * is_file
     if source is None:
         return text
-    line = f"source = {json.dumps(source, ensure_ascii=False)}"
-    text, found = re.subn(r"(?im)^[ \t]*source[ \t]*=.*$", lambda _: line, text)
-    return text if found else f"{text.rstrip()}\n{line}\n"
+    is_file = source.startswith("/") and not source.startswith("/dev/")
+    return _with_setting(_with_setting(text, "source", source), "loop", is_file)
 
 
 def _propose_settings(layout: Layout, plan: dict) -> bool:

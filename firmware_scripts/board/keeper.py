@@ -164,7 +164,7 @@ class Keeper:
     def _answer(self) -> None:
         with contextlib.suppress(OSError), self._requests.accept()[0] as client:
             client.settimeout(5)
-            if not (line := client.makefile("rb").readline(4096)):
+            if not (line := client.makefile("rb").readline(4096).strip()):
                 return
             try:
                 self._try(json.loads(line))
