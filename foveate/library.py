@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT = "default"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
-BUILD = 3  # raised when export or quantization changes, so that cached bundles are rebuilt
+BUILD = 4  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
     "timm",

@@ -33,10 +33,10 @@ class Editable:
             value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
             for value in described
         }
-        self._header = {
-            "opset_imports": list(map(copy.deepcopy, model.opset_import)),
-            "ir_version": model.ir_version,
-        }
+        self.opsets, self._ir_version = (
+            list(map(copy.deepcopy, model.opset_import)),
+            model.ir_version,
+        )
         self._names = 0
 
     def copy(self) -> "Editable":
@@ -110,7 +110,7 @@ class Editable:
         exported = [onnx.ValueInfoProto(name=name) for name in outputs] or self.outputs
         used |= {value.name for value in exported}
         graph = helper.make_graph(self.nodes, "step", self.inputs, exported)
-        model = helper.make_model(graph, **self._header)
+        model = helper.make_model(graph, opset_imports=self.opsets, ir_version=self._ir_version)
         model.graph.initializer.extend(
             numpy_helper.from_array(value, name)
             for name, value in self.weights.items()

@@ -14,11 +14,12 @@ CLIPS = np.geomspace(1, 0.1, 25)
 HEADROOM = 1.15  # for scenes unlike those of calibration
 TAIL_WEIGHT = 15  # each channel's extreme stands for this many values beyond the range
 FEWEST_ROWS = 1024  # from which to learn how a layer's inputs vary together
+WIDE_POINTWISE = 50_000  # weights, from which a dynamic product repays two transposes
 LEAST_HALF = 2.0**-14  # the smallest scale that is a normal number in FP16
 
 
 class Scheme(NamedTuple):
-    """Matrix products are dynamic unless the scheme is symmetric; convolutions are static."""
+    """Matrix products are dynamic unless the scheme is symmetric; `convolutions` are static."""
 
     convolutions: bool
     symmetric: bool  # as TensorRT needs: Q/DQ on inputs and weights, with float biases
@@ -28,6 +29,9 @@ class Scheme(NamedTuple):
         # Eight bits saturate on x86 without VNNI, where a Pi's bundle is checked too.
         return 127 if self.symmetric else 63
 
+    def is_static(self, layer: Layer) -> bool:
+        return self.symmetric or (self.convolutions and layer.is_convolution)
+
     @property
     def quantizes_outputs(self) -> bool:
         return self.convolutions and not self.symmetric
@@ -36,11 +40,20 @@ class Scheme(NamedTuple):
 PRODUCTS, ALL_LAYERS, TENSORRT = Scheme(False, False), Scheme(True, False), Scheme(True, True)
 
 
+def is_convolutional(graph: Editable) -> bool:
+    """Whether convolutions are most of its work, as in a MobileNet and unlike in a ConvNeXt."""
+    return sum(layer.macs * (1 if layer.is_convolution else -1) for layer in find_layers(graph)) > 0
+
+
 def candidates(graph: Editable, scheme: Scheme) -> list[Layer]:
-    """Convolutions only count where they are most of the work, as in a MobileNet."""
-    layers = find_layers(graph)
-    mostly = sum(layer.macs * (1 if layer.is_convolution else -1) for layer in layers) > 0
-    return [each for each in layers if not each.is_convolution or (scheme.convolutions and mostly)]
+    if scheme.convolutions and is_convolutional(graph):
+        return find_layers(graph)
+    wide = (
+        layer
+        for layer in find_layers(graph)
+        if layer.weight.size >= WIDE_POINTWISE or not layer.is_convolution
+    )
+    return [layer for layer in wide if layer.is_pointwise or not layer.is_convolution]
 
 
 def least_error_range(activity: Activity, symmetric: bool) -> tuple[float, float]:
@@ -88,7 +101,7 @@ class Rewriter:
         self._done: dict[str, tuple[np.ndarray, ...]] = {}
         self._ranges = {}
         for layer in self.layers:
-            if scheme.symmetric or layer.is_convolution:
+            if scheme.is_static(layer):
                 watched = {layer.source: activities[layer.source]}
                 if scheme.quantizes_outputs:
                     watched[layer.output] = useful_output(graph, layer, activities[layer.output])
@@ -103,7 +116,7 @@ class Rewriter:
             nodes: list[NodeProto] = []
             if self.scheme.symmetric:
                 self._symmetric(graph, nodes, layer)
-            elif layer.is_convolution:
+            elif self.scheme.is_static(layer):
                 self._static(graph, nodes, layer)
             else:
                 self._dynamic(graph, nodes, layer)
@@ -120,15 +133,21 @@ class Rewriter:
 
     def _dynamic(self, graph: Editable, nodes: list[NodeProto], layer: Layer) -> None:
         levels, scales, bias = self._weights(layer, 1e-12)
-        numbers = graph.make(nodes, "DynamicQuantizeLinear", [layer.source])
+        source = layer.source
+        if layer.is_convolution:
+            source = graph.make(nodes, "Transpose", [source], perm=[0, 2, 3, 1])
+        numbers = graph.make(nodes, "DynamicQuantizeLinear", [source])
         nodes[-1].output.extend([scale := graph.name(), zero := graph.name()])
-        weight = graph.constant(layer.stored(levels), np.int8)
+        weight = graph.constant(levels.reshape(len(levels), -1).T, np.int8)
         zeros = graph.constant(0 * scales, np.int8)
         product = graph.make(nodes, "MatMulInteger", [numbers, weight, zero, zeros])
         product = graph.make(nodes, "Cast", [product], to=TensorProto.FLOAT)
         both = graph.make(nodes, "Mul", [scale, graph.constant(scales)])
         product = graph.make(nodes, "Mul", [product, both])
-        graph.make(nodes, "Add", [product, graph.constant(bias)], layer.output)
+        output = "" if layer.is_convolution else layer.output
+        output = graph.make(nodes, "Add", [product, graph.constant(bias)], output)
+        if layer.is_convolution:
+            graph.make(nodes, "Transpose", [output], layer.output, perm=[0, 3, 1, 2])
 
     def _static(self, graph: Editable, nodes: list[NodeProto], layer: Layer) -> None:
         def grid(name: str) -> tuple[float, list[str]]:

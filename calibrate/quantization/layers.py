@@ -31,6 +31,16 @@ class Layer(NamedTuple):
         return self.weight.ndim > 2
 
     @property
+    def is_pointwise(self) -> bool:
+        """A convolution that is one matrix product."""
+        plain = self.groups == 1 and max(attribute(self.nodes[0], "strides", [1])) == 1
+        return (
+            self.weight.shape[2:] == (1, 1)
+            and plain
+            and not any(attribute(self.nodes[0], "pads", []))
+        )
+
+    @property
     def axis(self) -> int:
         """Of the channels, in its input and its output."""
         return 1 if self.is_convolution else -1

@@ -10,6 +10,7 @@ import numpy as np
 
 from foveate.calibrate.quantization import half, int8, trial
 from foveate.calibrate.quantization.editing import Editable
+from foveate.calibrate.quantization.fusing import fuse_gelu
 from foveate.calibrate.quantization.layers import find_layers, watch_layers
 from foveate.calibrate.quantization.smoothing import smooth
 from foveate.edge.backends.ort import OrtGraph
@@ -36,15 +37,14 @@ class Choice(NamedTuple):
 
 def without_calibration(path: Path) -> Choice:
     """Dynamic INT8 wherever it applies. For networks that are known to bear it."""
-    graph = Editable(path)
-    rewriter = int8.Rewriter(graph, int8.PRODUCTS, {})
+    rewriter = int8.Rewriter(fuse_gelu(Editable(path)), int8.PRODUCTS, {})
     return _choice(rewriter, {layer.output for layer in rewriter.layers})
 
 
 def _choice(rewriter: int8.Rewriter, chosen: set[str], graph: Editable | None = None) -> Choice:
     layers = find_layers(rewriter.graph)
     ours = [layer for layer in layers if layer.output in chosen]
-    static = rewriter.scheme.symmetric or any(layer.is_convolution for layer in ours)
+    static = any(map(rewriter.scheme.is_static, ours))
     share = sum(layer.macs for layer in ours) / max(sum(layer.macs for layer in layers), 1)
     content = (graph or rewriter.rewrite(chosen)).serialize()
     return Choice(
@@ -71,12 +71,14 @@ def milliseconds(choices: list[Choice], example: Tensors) -> np.ndarray:
 class Chooser:
     path: Path
     trial: trial.Trial
+    for_tensorrt: bool = False
 
     def __post_init__(self) -> None:
-        self._graph = Editable(self.path)
+        graph = Editable(self.path)
+        self._graph = graph if self.for_tensorrt else fuse_gelu(graph)
 
     def in_float(self) -> Choice:
-        return Choice(self.path.read_bytes(), FLOAT)
+        return Choice(self._graph.serialize(), FLOAT)
 
     def in_half(self) -> Choice:
         if not (layers := half.trunk(self._graph)):
@@ -89,7 +91,7 @@ class Chooser:
         return half.risky_tensors(self._graph, examples[:: max(1, len(examples) // HALF_EXAMPLES)])
 
     def has_convolutions(self) -> bool:
-        return any(layer.is_convolution for layer in int8.candidates(self._graph, int8.ALL_LAYERS))
+        return int8.is_convolutional(self._graph)
 
     def fastest_here(self, allowance: float) -> Choice:
         best = self.in_float()

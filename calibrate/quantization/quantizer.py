@@ -47,21 +47,23 @@ class Quantizer:
         table: TauTable,
         gmacs: dict[str, float],
         samples: Samples,
+        target: str,
     ) -> None:
-        self._spec, self._table, self._samples = spec, table, samples
+        self._spec, self._table, self._samples, self._target = spec, table, samples, target
         self._gmacs = cumulative_costs(spec.geometry, gmacs)
         floats = OrtBackend({name: OrtGraph(path) for name, path in exported.items()})
         steps, chosen = Steps(floats, spec.geometry), samples.calibration
         photos = (read_image(s.path) for s in track(chosen, "Calibrating", len(chosen)))
         met = graph_inputs(steps, (spec.geometry.region(p).window(p) for p in photos))
         self._choosers = {
-            name: Chooser(path, Trial(name, floats, met, table)) for name, path in exported.items()
+            name: Chooser(path, Trial(name, floats, met, table), target == "jetson")
+            for name, path in exported.items()
         }
         self._calibrated = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
         self._wanted = gate.roll_out(steps, samples.gate, "Judging float")
 
-    def run(self, target: str, max_drop: float) -> tuple[list[Draft], report.Report]:
-        in_float = self._choose(targets.FLOAT, 0)
+    def run(self, max_drop: float) -> tuple[list[Draft], report.Report]:
+        target, in_float = self._target, self._choose(targets.FLOAT, 0)
         before = self._figures("float", in_float, self._wanted, None)
         drafts, kept, refused = list[Draft](), [], []
         tried = [in_float]
