@@ -15,6 +15,7 @@ from foveate.models import curves
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample
 
+NONE_READABLE = "None of the images can be read."
 LISTED_TAUS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 
 
@@ -59,19 +60,23 @@ class Measured(msgspec.Struct):
     costs_ms: list[float]  # of stopping at each step
 
 
+def _read(sample: Sample) -> Image | None:
+    try:
+        return read_image(sample.path)
+    except ImageError as error:
+        log.warning("%s", error)
+        return None
+
+
 def readable(samples: Sequence[Sample], doing: str) -> Iterator[tuple[Sample, Image]]:
     """Unreadable images are named and passed over."""
     found = False
     for sample in track(samples, doing, len(samples)):
-        try:
-            image = read_image(sample.path)
-        except ImageError as error:
-            log.warning("%s", error)
-        else:
+        if (image := _read(sample)) is not None:
             found = True
             yield sample, image
     if not found:
-        raise FoveateError("None of the images can be read.")
+        raise FoveateError(NONE_READABLE)
 
 
 def rollout_trace(steps: Steps, frame: Image, belief: Belief, truth: int) -> Trace:
@@ -110,11 +115,19 @@ def listed_taus(recognizer: Recognizer, tau: float) -> list[float]:
     return sorted({tau, *LISTED_TAUS}) if recognizer.steps.geometry.max_fixations else [tau]
 
 
-def measure(recognizer: Recognizer, samples: Sequence[Sample], tau: float) -> Measured:
+def measure(
+    recognizer: Recognizer, samples: Sequence[Sample], tau: float, threads: int = 1
+) -> Measured:
     taus = listed_taus(recognizer, tau)
-    images = readable(samples, "Evaluating")
-    rows = [measure_image(recognizer, photo, sample.label or 0, taus) for sample, photo in images]
-    traces, exits, times = zip(*rows, strict=True)
+
+    def one(sample: Sample) -> tuple[Trace, list[int], list[float]] | None:
+        photo = _read(sample)
+        return None if photo is None else measure_image(recognizer, photo, sample.label or 0, taus)
+
+    rows = track(recognizer.each(one, samples, threads), "Evaluating", len(samples))
+    if not (found := list(filter(None, rows))):
+        raise FoveateError(NONE_READABLE)
+    traces, exits, times = zip(*found, strict=True)
     by_tau = dict(zip(taus, np.array(exits).T, strict=True))
     return Measured(Trace.join(traces), by_tau, np.mean(times, axis=0).tolist())
 
@@ -158,7 +171,9 @@ def summarise(
     )
 
 
-def evaluate(recognizer: Recognizer, samples: Sequence[Sample], tau: float | None) -> Evaluation:
+def evaluate(
+    recognizer: Recognizer, samples: Sequence[Sample], tau: float | None, threads: int = 1
+) -> Evaluation:
     tau = recognizer.tau_or_default(tau)
-    measured = measure(recognizer, samples, tau)
+    measured = measure(recognizer, samples, tau, threads)
     return summarise(recognizer, measured, tau, len(samples) - len(measured.trace.truth))

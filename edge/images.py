@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,24 +14,55 @@ from foveate.edge.files import write_bytes
 
 Image = np.ndarray
 MAX_FILE_BYTES = 512 * 2**20
+JPEG_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
+SHRINKS = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
 # HEIC cannot be decoded, but is listed so that a phone's photos are named, not passed over.
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .ppm .pgm .gif .avif .heic .heif".split()  # noqa: SIM905
 )
 
 
+class Photo:
+    """An image file that is decoded no larger than it has to be. A JPEG shrinks as it decodes."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise ImageError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+            self._content = path.read_bytes()
+        except OSError as error:
+            raise ImageError(f"{path}: {error.strerror}") from None
+
+    def jpeg_sides(self) -> tuple[int, int] | None:
+        """The shorter and the longer, from its header. OpenCV cannot read that alone."""
+        content, at = self._content, 2
+        while content[:2] == b"\xff\xd8" and at + 9 < len(content) and content[at] == 0xFF:
+            marker, length, _, height, width = struct.unpack_from(">BHBHH", content, at + 1)
+            if marker in JPEG_FRAMES:
+                return min(height, width), max(height, width)
+            at += 2 + length
+        return None
+
+    def decode(self, shrink: int = 1) -> Image:
+        try:
+            bgr = cv2.imdecode(np.frombuffer(self._content, np.uint8), SHRINKS[shrink])
+        except cv2.error:
+            raise ImageError(
+                f"{self._path}: empty, or larger than the limit of one gigapixel"
+            ) from None
+        if bgr is None:
+            raise ImageError(f"{self._path}: damaged, or not a JPEG, PNG, WebP, BMP or TIFF image")
+        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+
+
 def read_image(path: Path) -> Image:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ImageError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        bgr = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_COLOR)
-    except OSError as error:
-        raise ImageError(f"{path}: {error.strerror}") from None
-    except cv2.error:
-        raise ImageError(f"{path}: empty, or larger than the limit of one gigapixel") from None
-    if bgr is None:
-        raise ImageError(f"{path}: damaged, or not a JPEG, PNG, WebP, BMP or TIFF image")
-    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr)
+    return Photo(path).decode()
 
 
 def encode_image(image: Image, suffix: str, quality: int | None = None) -> bytes:

@@ -3,17 +3,21 @@
 import os
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from foveate.edge.backends.loading import load
 from foveate.edge.bundle import TauTable, open_bundle
 from foveate.edge.errors import FoveateError
-from foveate.edge.images import Image, check_image, read_image
+from foveate.edge.geometry import Box
+from foveate.edge.images import SHRINKS, Image, Photo, check_image
+from foveate.edge.parallel import Item, Outcome, in_parallel
 from foveate.edge.records import Guess, Result, StopReason
-from foveate.edge.steps import Belief, Steps, cumulative_costs, observe
+from foveate.edge.steps import Belief, Steps, Veto, cumulative_costs, observe
 
 TOP_LABELS = 5
 MAX_THREADS = 256
@@ -23,6 +27,11 @@ def check_tau(tau: float) -> float:
     if not 0 <= tau <= 1:
         raise FoveateError(f"tau must be between 0 and 1, not {tau}.")
     return tau
+
+
+def check_threads(threads: int) -> None:
+    if not 1 <= threads <= MAX_THREADS:
+        raise FoveateError(f"threads must be between 1 and {MAX_THREADS}, not {threads}.")
 
 
 @dataclass(frozen=True)
@@ -41,8 +50,7 @@ class Recognizer:
     def from_bundle(
         cls, folder: Path, threads: int = 1, backend: str = "auto", precision: str | None = None
     ) -> "Recognizer":
-        if not 1 <= threads <= MAX_THREADS:
-            raise FoveateError(f"threads must be between 1 and {MAX_THREADS}, not {threads}.")
+        check_threads(threads)
         bundle = open_bundle(folder)
         manifest, (variant, graphs, runtime) = (
             bundle.manifest,
@@ -71,12 +79,47 @@ class Recognizer:
     def classify(self, image: object, tau: float | None = None) -> Result:
         """Classify a path, a PIL image, or a uint8 RGB array of shape (height, width, 3)."""
         tau = self.tau_or_default(tau)
-        photo = _as_image(image)
+        if not isinstance(image, str | os.PathLike):
+            return self._classify(_as_image(image), tau)
+        photo = Photo(Path(image))
+        return self._classify_shrunk(photo, tau) or self._classify(photo.decode(), tau)
+
+    def _classify(self, photo: Image, tau: float, veto: Veto | None = None) -> Result:
         started = time.perf_counter()
         region = self.steps.geometry.region(photo)
         frame = region.window(photo)
-        belief, reason = observe(self.steps, frame, self.steps.glance(frame), tau)
+        belief, reason = observe(self.steps, frame, self.steps.glance(frame), tau, veto)
         return self.result(frame, belief, reason, tau, started, region[:2])
+
+    def _classify_shrunk(self, photo: Photo, tau: float) -> Result | None:
+        """A large JPEG, decoded at a half or less. None once a fixation needs finer pixels."""
+        geometry, (shorter, longer) = self.steps.geometry, photo.jpeg_sides() or (0, 0)
+        enough = 2 * max(min(geometry.glance_size), geometry.crop_size) / (geometry.photo_crop or 1)
+        if (shrink := max((s for s in SHRINKS if shorter / s >= enough), default=1)) == 1:
+            return None
+        small = photo.decode(shrink)
+        frame = geometry.region(small).window(small)
+
+        def too_coarse(belief: Belief) -> StopReason | None:
+            side = geometry.place(frame, belief.aim).side * (geometry.detail_ratio or 1)
+            return "budget" if side < geometry.crop_size else None
+
+        if (result := self._classify(small, tau, too_coarse)).stop_reason == "budget":
+            return None
+        size = (longer, shorter) if small.shape[1] >= small.shape[0] else (shorter, longer)
+        boxes = np.minimum(shrink * np.reshape(result.fixations, (-1, 4)), size * 2).astype(int)
+        return msgspec.structs.replace(result, fixations=[Box(*box) for box in boxes.tolist()])
+
+    def each(
+        self, work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
+    ) -> Iterator[Outcome]:
+        """In order. On a CPU, an image for each thread is faster than threads on each image."""
+        check_threads(threads)
+        return (
+            in_parallel(work, items, threads)
+            if threads > 1 and self.backend == "cpu"
+            else map(work, items)
+        )
 
     def result(
         self,
@@ -110,8 +153,6 @@ class Recognizer:
 
 
 def _as_image(image: object) -> Image:
-    if isinstance(image, str | os.PathLike):
-        return read_image(Path(image))
     if "PIL.Image" in sys.modules:  # optional, and already imported by anyone who passes one
         from PIL import Image as pil
         from PIL import ImageOps

@@ -34,7 +34,7 @@ class Video:
 
     def read(self) -> Image | None:
         found, bgr = self._capture.read()
-        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr) if found else None
+        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB) if found else None
 
     def close(self) -> None:
         self._capture.release()

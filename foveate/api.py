@@ -105,6 +105,7 @@ def evaluate(
     report: Location | None = None,
     backend: str = "auto",
     precision: str | None = None,
+    threads: int = 1,
 ) -> "Evaluation":
     """Measure a bundle or checkpoint on class folders. `report` is a folder for pictures."""
     from foveate.calibrate import evaluation
@@ -114,7 +115,7 @@ def evaluate(
         library.require_train_extra("Plotting")
     recognizer = load_any(model, 1, backend, precision)
     samples = evaluation_samples(Path(data), recognizer.labels, recognizer.label_ids)
-    found = evaluation.evaluate(recognizer, samples, tau)
+    found = evaluation.evaluate(recognizer, samples, tau, threads)
     if report:
         from foveate.calibrate.report import write_pictures
 

@@ -16,7 +16,7 @@ def assert_one_line(done, words):
 
 
 def test_classify_answers_as_python_does(cli, bundle, photos):
-    done = cli("classify", bundle, photos / "TEST", "--json", "--tau", 1)
+    done = cli("classify", bundle, photos / "TEST", "--json", "--tau", 1, "--threads=2")
     lines, recognizer = list(map(json.loads, done.stdout.splitlines())), foveate.load(bundle)
     assert len(lines) == 18 and done.stderr == ""
     for line in lines:

@@ -39,7 +39,7 @@ def test_sequential_and_simulated_exits_agree_with_classify(bundle, photos):
 
 
 def test_eval_and_bench(cli, bundle, checkpoint, photos, tmp_path):
-    done = cli("eval", bundle, photos, "--json", "--tau=1", "--report", tmp_path)
+    done = cli("eval", bundle, photos, "--json", "--tau=1", "--threads=2", "--report", tmp_path)
     found = json.loads(done.stdout)
     assert (found["images"], found["top1"], found["fixations"], len(found["steps"])) == (
         18,

@@ -5,6 +5,8 @@ from fakes import GEOMETRY, RedSpotter
 from PIL import Image
 
 from foveate import FoveateError
+from foveate.edge.geometry import Geometry
+from foveate.edge.images import Photo, write_image
 
 FRAME = np.zeros((400, 640, 3), np.uint8)
 
@@ -60,3 +62,21 @@ def test_other_arrays_are_refused(image):
 def test_tau_must_be_a_probability(tau):
     with pytest.raises(FoveateError, match="between 0 and 1"):
         RedSpotter().recognizer().classify(FRAME, tau)
+
+
+@pytest.mark.parametrize(("side", "decodes"), [(0.25, [8]), (0.02, [8, 1])])
+def test_a_large_jpeg_is_decoded_small_unless_a_fixation_needs_its_detail(
+    tmp_path, monkeypatch, side, decodes
+):
+    frame = np.full((1001, 1403, 3), 100, np.uint8)
+    frame[:20, :100] = frame[:100, :40] = 255, 0, 0
+    write_image(tmp_path / "large.jpg", frame)
+    shrinks, decode = [], Photo.decode
+    monkeypatch.setattr(
+        Photo, "decode", lambda p, shrink=1: shrinks.append(shrink) or decode(p, shrink)
+    )
+    geometry = Geometry((32, 32), max_fixations=4, crop_size=16, base_side=side)
+    recognizer = RedSpotter(geometry=geometry).recognizer()
+    found, wanted = (recognizer.classify(image, tau=1) for image in (tmp_path / "large.jpg", frame))
+    assert shrinks == decodes and found.label == wanted.label == "red"
+    assert np.abs(np.subtract(found.fixations, wanted.fixations)).max() <= 12

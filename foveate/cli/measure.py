@@ -28,6 +28,7 @@ def evaluate(
     model: Annotated[str, Argument(help="A bundle, a checkpoint, or `default`.")],
     data: Annotated[Path, Argument(help="Class folders. Of several splits, `test` is used.")],
     tau: options.Tau = None,
+    threads: options.Threads = 1,
     backend: options.Backend = "auto",
     precision: options.Precision = None,
     json: options.Json = False,
@@ -39,7 +40,7 @@ def evaluate(
     from foveate import api
     from foveate.calibrate import tables
 
-    found = api.evaluate(model, data, tau, report, backend, precision)
+    found = api.evaluate(model, data, tau, report, backend, precision, threads)
     if json:
         output.say_json(found)
     else:

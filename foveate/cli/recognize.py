@@ -52,28 +52,34 @@ def classify(
     from foveate.edge.drawing import annotate
     from foveate.edge.images import read_image, write_image
 
-    recognizer = api.load(bundle, threads, backend, precision)
+    items = list(_listed(paths))
+    recognizer = api.load(bundle, 1 if len(items) > 1 else threads, backend, precision)
     tau, failed = recognizer.tau_or_default(tau), False
-    for item in list(_listed(paths)):
+
+    def attempt(
+        item: tuple[Path, Path] | ImageError,
+    ) -> "tuple[Path, Path, api.Result] | ImageError":
         try:
-            if isinstance(item, ImageError):
-                raise item
-            path, name = item
-            image = read_image(path)
+            return (
+                item if isinstance(item, ImageError) else (*item, recognizer.classify(item[0], tau))
+            )
         except ImageError as error:
-            output.note(str(error))
+            return error
+
+    for outcome in recognizer.each(attempt, items, threads):
+        if isinstance(outcome, ImageError):
+            output.note(str(outcome))
             failed = True
             continue
-        result = recognizer.classify(image, tau)
+        path, name, result = outcome
         if json:
             output.say_json({"path": output.path_text(path), **msgspec.structs.asdict(result)})
         else:
             cost = f"fixations: {len(result.fixations)}, {result.latency_ms:.1f} ms"
             output.say(f"{path}: {result.label} {result.confidence:.0%} ({cost})")
         if save:
-            drawn = annotate(image, result, recognizer.steps.geometry.detail_ratio)
+            drawn = annotate(read_image(path), result, recognizer.steps.geometry.detail_ratio)
             write_image(_free_name(save / name), drawn)
-        del image  # or two large photographs would be in memory at once
     if failed:
         raise Exit(1)
 
