@@ -39,8 +39,9 @@ def write_bundle(
         if target == "jetson":
             for name, path in exported.items():
                 _lint(name, path.read_bytes())  # before the minutes that calibration takes
-        quantizer = Quantizer(exported, spec, checkpoint.table, gmacs, chosen, target)
-        drafts, found = quantizer.run(max_drop)
+        drafts, found = Quantizer(exported, spec, checkpoint.table, gmacs, chosen, target).run(
+            max_drop
+        )
         with atomic_folder(out, bundle.MANIFEST, OUTDATED) as folder:
             _write(folder, spec, target, drafts, exported, gmacs)
             write_document(folder / report.FILE, found)

@@ -73,25 +73,28 @@ class Chooser:
     trial: trial.Trial
     for_tensorrt: bool = False
 
-    def __post_init__(self) -> None:
+    def _graph(self) -> Editable:
+        """Read anew each time, since all the graphs together would fill a laptop's memory."""
         graph = Editable(self.path)
-        self._graph = graph if self.for_tensorrt else fuse_gelu(graph)
+        return graph if self.for_tensorrt else fuse_gelu(graph)
 
     def in_float(self) -> Choice:
-        return Choice(self._graph.serialize(), FLOAT)
+        return Choice(self._graph().serialize(), FLOAT)
 
     def in_half(self) -> Choice:
-        if not (layers := half.trunk(self._graph)):
+        if not (layers := half.trunk(graph := self._graph())):
             return self.in_float()
-        return Choice(half.to_half(self._graph, layers, self._risky).serialize(), HALF)
+        return Choice(half.to_half(graph, layers, self._risky).serialize(), HALF)
 
     @cached_property
     def _risky(self) -> set[str]:
         examples = self.trial.examples
-        return half.risky_tensors(self._graph, examples[:: max(1, len(examples) // HALF_EXAMPLES)])
+        return half.risky_tensors(
+            self._graph(), examples[:: max(1, len(examples) // HALF_EXAMPLES)]
+        )
 
     def has_convolutions(self) -> bool:
-        return int8.is_convolutional(self._graph)
+        return int8.is_convolutional(self._graph())
 
     def fastest_here(self, allowance: float) -> Choice:
         best = self.in_float()
@@ -134,7 +137,7 @@ class Chooser:
         return None
 
     def _calibrated(self, scheme: int8.Scheme) -> int8.Rewriter | None:
-        graph, examples, outputs = self._graph, self.trial.examples, scheme.quantizes_outputs
+        graph, examples, outputs = self._graph(), self.trial.examples, scheme.quantizes_outputs
         if not (layers := int8.candidates(graph, scheme)):
             return None
         activities = watch_layers(graph, layers, examples, outputs)
@@ -156,5 +159,5 @@ class Chooser:
         return dict(zip(names, found, strict=True))
 
     def _with_half(self, rewriter: int8.Rewriter, chosen: set[str]) -> Choice:
-        graph = half.to_half(rewriter.rewrite(chosen), half.trunk(self._graph), self._risky)
+        graph = half.to_half(rewriter.rewrite(chosen), half.trunk(self._graph()), self._risky)
         return _choice(rewriter, chosen, graph)

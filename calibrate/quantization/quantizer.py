@@ -63,16 +63,17 @@ class Quantizer:
         self._wanted = gate.roll_out(steps, samples.gate, "Judging float")
 
     def run(self, max_drop: float) -> tuple[list[Draft], report.Report]:
-        target, in_float = self._target, self._choose(targets.FLOAT, 0)
-        before = self._figures("float", in_float, self._wanted, None)
+        target = self._target
+        before = self._figures("float", self._choose(targets.FLOAT, 0), self._wanted, None)
         drafts, kept, refused = list[Draft](), [], []
-        tried = [in_float]
+        tried = list[dict[str, Choice]]()
         for recipe in targets.RECIPES[target]:
             for share in ALLOWANCES:
                 choices = self._choose(recipe, share * max_drop)
                 if any(choices == draft.choices for draft in drafts):
                     break
-                if choices in tried:
+                is_float = all(choice.precision == precision.FLOAT for choice in choices.values())
+                if is_float or choices in tried:
                     continue
                 tried.append(choices)
                 draft, figures = self._judge(recipe.name, choices)
@@ -84,6 +85,7 @@ class Quantizer:
                 log.warning("%s loses %.1f points: too many.", draft.name, figures.drop.points)
                 refused.append(figures)
         if target != "cpu" or not drafts:
+            in_float = self._choose(targets.FLOAT, 0)
             drafts.append(Draft("float", in_float, self._table, {}, False, reserve=bool(drafts)))
         counts = map(len, self._samples)
         facts = self._spec.summary(), target, self._table.default_tau, self._samples.labelled
