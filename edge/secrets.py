@@ -9,8 +9,9 @@ from foveate.edge.errors import FoveateError
 HIDDEN = "***"
 SHORTEST_SOUGHT = 4  # shorter ones would match ordinary words
 VARIABLE = re.compile(r"\$\{(\w+)\}")
-# Up to the last @, since people paste passwords that hold / and @ unescaped.
-_LOGIN = re.compile(r"(://[^:/@\s]*:)(\S*)(@)")
+# Up to the last @, since people paste passwords that hold /, @ and spaces unescaped.
+_LOGIN = re.compile(r"(:/+[^:/\s]*:)(.*)(@)")
+_LOGIN_IN_PROSE = re.compile(r"(:/+[^:/\s]*:)(\S*)(@)")
 _NAMED = re.compile(
     r"""(\b[\w-]*(?:pass|pwd|pw|token|key|secret|auth|sig)[\w-]*=)("[^"]*"|[^&\s]+)()""", re.I
 )
@@ -43,4 +44,4 @@ def hide(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         if len(secret) >= SHORTEST_SOUGHT:
             text = text.replace(secret, HIDDEN)
-    return _LOGIN.sub(rf"\1{HIDDEN}\3", text)
+    return _LOGIN_IN_PROSE.sub(rf"\1{HIDDEN}\3", text)

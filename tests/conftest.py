@@ -9,6 +9,7 @@ from servers import program
 from synthetic import write_colours
 
 import foveate
+from foveate import library
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -49,7 +50,10 @@ def checkpoint(tmp_path_factory, photos, tiny_encoders):
 
 
 @pytest.fixture(scope="session")
-def bundle(checkpoint, photos):
+def bundle(request, photos):
+    if not library.can_train():  # as on a device
+        return Path(__file__).parent / "released" / "bundle-1"
+    checkpoint = request.getfixturevalue("checkpoint")
     out = checkpoint.with_name("colours.bundle")
     foveate.quantize(checkpoint, photos, out)
     return out

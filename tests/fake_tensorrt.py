@@ -28,7 +28,7 @@ class Gpu:
     OK, STREAM = cudaError_t.cudaSuccess, 77
 
     def __init__(self):
-        self.name, self.lost = b"Orin", False
+        self.name, self.lost, self.can_capture = b"Orin", False, True
         self.memory, self._addresses = {}, itertools.count(1)
         self.pending, self.captured = [], None
         self.launches = self.downloaded = 0
@@ -83,7 +83,10 @@ class Gpu:
 
     def cudaStreamEndCapture(self, stream):
         graph, self.captured = self.captured, None
-        return self.OK, graph
+        return (self.OK, graph) if self.can_capture else (self.cudaError_t(1), None)
+
+    def cudaGetLastError(self):
+        return (self.OK,)
 
     def cudaGraphInstantiate(self, graph, flags):
         return self.OK, tuple(graph)

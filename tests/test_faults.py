@@ -66,9 +66,6 @@ def settled(board):
         return running == board.layout.described(board.layout.current())["model"] and running
 
     until(is_free)
-    if processes.keepers(board.layout):  # it answers once any trial is over
-        with contextlib.suppress(OSError):
-            processes.exchange(board.layout.keeper, b"", 60)
     return until(on_record)
 
 

@@ -12,7 +12,7 @@ from boards import NANO_RAILS, orin_nano, write
 from fakes import RedSpotter
 
 from foveate import Budget
-from foveate.edge.control import channel
+from foveate.edge.control import channel, sockets
 from foveate.edge.loop import Loop
 from foveate.edge.sources.opening import open_source
 
@@ -75,9 +75,13 @@ def test_a_budget_set_live_moves_tau_and_survives_a_restart(cli, bundle, photos,
     with running(*arguments, "--power=900W", "--duration=60s") as (process, lines):
         first = next(lines)
         assert first.keys() >= FIELDS | {"latency_ms", "power_w", "power_source"}
-        assert (first["tau"], len(first["fixations"]), first["power_source"]) == (1, 4, "estimated")
+        assert (first["tau"], first["stop_reason"], first["power_source"]) == (
+            1,
+            "last_step",
+            "estimated",
+        )
         assert abs(first["time"] - time.time()) < 60
-        socket = channel.socket_folder() / f"{process.pid}.sock"
+        socket = sockets.socket_folder() / f"{process.pid}.sock"
         assert stat.S_IMODE(socket.stat().st_mode) == 0o660
         done = cli("budget", "set", "--latency", "0.01ms")
         assert done.stdout == "Budget: power 900 W, latency 0.01 ms\n"
@@ -85,7 +89,7 @@ def test_a_budget_set_live_moves_tau_and_survives_a_restart(cli, bundle, photos,
         assert next(line for line in lines if line["tau"] < 1 and not line["fixations"])
         status = json.loads(cli("status", "--json").stdout)
         assert status["ruling"] == "latency" and status["impossible"]["latency"] > 0.01
-        assert "latency rules" in cli("status").stdout
+        assert "latency rules" in (text := cli("status").stdout) and "cpu: glance " in text
     assert not socket.exists()
     with running(*arguments, "--power=800W") as (_, lines):
         assert next(lines)["budget"] == {"power_w": 800, "latency_ms": 0.01}
@@ -112,6 +116,7 @@ def test_a_log_is_appended_to_and_can_be_plotted(cli, bundle, photos, tmp_path):
         done = cli("run", bundle, photos / "TEST", "--every-frame", "--latency=99", "--jsonl", log)
         assert (done.returncode, done.stdout) == (0, "")
     assert [json.loads(line)["frame"] for line in log.read_text().splitlines()] == [*range(18)] * 2
+    pytest.importorskip("matplotlib")
     log.write_bytes(log.read_bytes()[:-20])
     assert cli("plot", log, "--out", tmp_path / "run.png").returncode == 0
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")

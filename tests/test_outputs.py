@@ -181,6 +181,7 @@ def test_secrets(monkeypatch):
     assert secrets.expand("rtsp://me:${WORD}@cam/a") == "rtsp://me:p%40ss%2Fword@cam/a"
     assert secrets.hide("p@ss/word, http://you:a/b@c@host/x") == "***, http://you:***@host/x"
     assert secrets.without_secrets('rtspsrc user-pw="a b" ! x') == "rtspsrc user-pw=*** ! x"
+    assert secrets.without_secrets("rtsp://me@home:my word@cam") == "rtsp://me@home:***@cam"
     with pytest.raises(FoveateError, match="UNSET is not set"):
         secrets.expand("${UNSET}")
 

@@ -165,10 +165,16 @@ def test_shifted_stop_scores_are_moved_back_and_the_table_follows_the_loss():
         assert ("inherited" in refitted.source) != labelled
 
 
-def test_a_precision_that_fails_the_gate_is_not_written(checkpoint, photos, tmp_path, monkeypatch):
+@pytest.mark.parametrize("mislabelled", [False, True])
+def test_a_precision_that_fails_the_gate_is_not_written(
+    checkpoint, photos, tmp_path, monkeypatch, mislabelled
+):
+    for turn, name in enumerate(SPEC.labels):
+        shutil.copytree(photos / "Train" / name, tmp_path / "in" / SPEC.labels[turn - mislabelled])
     monkeypatch.setattr(trial.Trial, "points_lost", lambda *_: 0)
     monkeypatch.setattr(int8, "least_error_range", lambda *_: (0, 1e-3))
-    report = foveate.quantize(checkpoint / "static", photos, tmp_path / "out", "Jetson")
+    report = foveate.quantize(checkpoint / "static", tmp_path / "in", tmp_path / "out", "Jetson")
+    assert report.labelled != mislabelled
     assert [(f.name, f.drop.points > 20) for f in report.refused] == [("int8", True)]
     assert [v.name for v in open_bundle(tmp_path / "out").manifest.variants] == ["fp16", "float"]
     assert not list((tmp_path / "out").glob("*int8*"))

@@ -80,6 +80,13 @@ def test_state_stays_on_the_gpu_and_memory_is_reused_and_freed(install, jetson_b
     assert not gpu.memory
 
 
+def test_a_step_that_cannot_be_captured_still_runs(install, jetson_bundle, photos):
+    _, gpu = install("11.4.1")
+    gpu.can_capture = False
+    recognizer = foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+    assert (recognizer.classify(photos / "TEST/2/0.png", tau=1).label, gpu.launches) == ("2", 0)
+
+
 def test_a_jetson_times_its_precisions_once_and_leaves_the_reserve_unbuilt(
     install, jetson_bundle, tmp_path, monkeypatch, warnings
 ):

@@ -22,6 +22,7 @@ from foveate.models.spec import Spec
 
 # What each graph may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
 ALLOWANCES = (0.25, 0.08)
+LEAST_FIT = 0.5  # of the checkpoint's own top-1
 
 
 class Draft(NamedTuple):
@@ -61,6 +62,15 @@ class Quantizer:
         }
         self._calibrated = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
         self._wanted = gate.roll_out(steps, samples.gate, "Judging float")
+        self._labelled = samples.labelled and self._labels_fit()
+
+    def _labels_fit(self) -> bool:
+        """Against labels that the model cannot match, no loss would ever show."""
+        top1 = curves.percent(self._wanted.correct_at(self._table.default_tau))
+        if self._table.rows and top1 < LEAST_FIT * self._table.default_row.top1:
+            log.warning("The float model matches only %.0f%% of the labels: ignoring them.", top1)
+            return False
+        return True
 
     def run(self, max_drop: float) -> tuple[list[Draft], report.Report]:
         target = self._target
@@ -88,7 +98,7 @@ class Quantizer:
             in_float = self._choose(targets.FLOAT, 0)
             drafts.append(Draft("float", in_float, self._table, {}, False, reserve=bool(drafts)))
         counts = map(len, self._samples)
-        facts = self._spec.summary(), target, self._table.default_tau, self._samples.labelled
+        facts = self._spec.summary(), target, self._table.default_tau, self._labelled
         return drafts, report.Report(*facts, next(counts), next(counts), before, kept, refused)
 
     def _choose(self, recipe: targets.Recipe, allowance: float) -> dict[str, Choice]:
@@ -104,9 +114,9 @@ class Quantizer:
         )
         steps = Steps(Refitted(graphs, stops), geometry)
         found = gate.roll_out(steps, samples.gate, f"Judging {name}")
-        drop = gate.drop(self._wanted, found, self._table.default_tau, samples.labelled)
-        table = gate.refit_table(self._table, self._wanted, found, self._gmacs, samples.labelled)
-        draft = Draft(name, choices, table, stops, inherited=not samples.labelled)
+        drop = gate.drop(self._wanted, found, self._table.default_tau, self._labelled)
+        table = gate.refit_table(self._table, self._wanted, found, self._gmacs, self._labelled)
+        draft = Draft(name, choices, table, stops, inherited=not self._labelled)
         return draft, self._figures(name, choices, found, drop)
 
     def _figures(
@@ -114,7 +124,7 @@ class Quantizer:
     ) -> report.Figures:
         tau, wanted = self._table.default_tau, self._wanted
         answers = curves.at(wanted.predictions, wanted.exits(tau))
-        truth = wanted.truth if self._samples.labelled else answers
+        truth = wanted.truth if self._labelled else answers
         top1, worst, exits = report.accuracy(trace, truth, tau, self._spec.labels)
         times = {
             graph: precision.milliseconds([choice], self._choosers[graph].trial.examples[0])[0]

@@ -88,12 +88,13 @@ def open_source(
         raise FoveateError(f"The frame rate must be above 0 and at most {MAX_FPS}, not {fps}.")
     framing = framing or Framing()
     exists = os.path.exists(name)  # noqa: PTH110 (a long pipeline makes Path.exists raise)
+    where = name if exists else secrets.expand(name)
     if exists and Path(name).is_char_device():
         camera: Camera | None = Camera("webcam", name, framing, fps)
     else:
-        camera = None if exists else _camera(secrets.expand(name), framing, fps)
+        camera = None if exists else _camera(where, framing, fps)
     if camera is None:
-        return _playback(name, fps, loop, every_frame, framing)
+        return _playback(where, fps, loop, every_frame, framing)
     if loop or every_frame:
         raise FoveateError("A camera can neither be looped nor be made to wait for every frame.")
     shown = f"camera {name}" if _NUMBER.fullmatch(name) else secrets.without_secrets(name)

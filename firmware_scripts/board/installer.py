@@ -39,6 +39,8 @@ def alone(layout: Layout) -> Iterator[None]:
             raise FoveateError(
                 "Another deploy is at work on this board. Try again later."
             ) from None
+        with contextlib.suppress(OSError):  # a deploy that died may have left a trial under way
+            exchange(layout.keeper, b"", None)
         yield
 
 

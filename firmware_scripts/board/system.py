@@ -74,6 +74,12 @@ def set_up(layout: Layout, owner: str, installer: bytes) -> None:
     _run("systemctl", "enable", "--now", unit.NAME)
 
 
+def _remove_first_boot() -> None:
+    """It runs as root what is by now the user's to change."""
+    for folder in ("multi-user.target.wants", "."):
+        (sysroot() / unit.FOLDER / folder / unit.FIRST_BOOT).unlink(missing_ok=True)
+
+
 def first_boot(layout: Layout) -> None:
     """Finishes what `foveate flash` began. If it fails, its unit tries again."""
     users = {entry.pw_uid: entry for entry in pwd.getpwall()}
@@ -86,6 +92,7 @@ def first_boot(layout: Layout) -> None:
     )
     if done.returncode:
         raise FoveateError("The first boot's installation failed.")
+    _remove_first_boot()
     (layout / FIRST_KIT).unlink()
 
 
@@ -97,8 +104,7 @@ def uninstall(layout: Layout, purge: bool) -> None:
         if unit.serves(layout):
             _run("systemctl", "disable", "--now", unit.NAME)
             unit.path().unlink()
-            for link in (sysroot() / unit.FOLDER).glob(f"**/{unit.FIRST_BOOT}"):
-                link.unlink()
+            _remove_first_boot()
             _run("systemctl", "daemon-reload")
         if _link().is_symlink() and _link().readlink() == layout / "bin/foveate":
             _link().unlink()
