@@ -38,13 +38,16 @@ class Photo:
             self._content = path.read_bytes()
         except OSError as error:
             raise ImageError(f"{path}: {error.strerror}") from None
+        self.jpeg_sides = self._read_jpeg_header()
 
-    def jpeg_sides(self) -> tuple[int, int] | None:
-        """The shorter and the longer, from its header. OpenCV cannot read that alone."""
+    def _read_jpeg_header(self) -> tuple[int, int] | None:
+        """Its shorter side and its longer, which OpenCV cannot read alone."""
         content, at = self._content, 2
         while content[:2] == b"\xff\xd8" and at + 9 < len(content) and content[at] == 0xFF:
             marker, length, _, height, width = struct.unpack_from(">BHBHH", content, at + 1)
             if marker in JPEG_FRAMES:
+                if content.rfind(b"\xff\xd9") < at:  # the boards' OpenCV would fill it with grey
+                    raise ImageError(f"{self._path}: damaged, since its end is missing")
                 return min(height, width), max(height, width)
             at += 2 + length
         return None

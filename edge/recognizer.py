@@ -93,7 +93,7 @@ class Recognizer:
 
     def _classify_shrunk(self, photo: Photo, tau: float) -> Result | None:
         """A large JPEG, decoded at a half or less. None once a fixation needs finer pixels."""
-        geometry, (shorter, longer) = self.steps.geometry, photo.jpeg_sides() or (0, 0)
+        geometry, (shorter, longer) = self.steps.geometry, photo.jpeg_sides or (0, 0)
         enough = 2 * max(min(geometry.glance_size), geometry.crop_size) / (geometry.photo_crop or 1)
         if (shrink := max((s for s in SHRINKS if shorter / s >= enough), default=1)) == 1:
             return None

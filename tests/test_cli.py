@@ -54,7 +54,6 @@ def test_drawings_never_replace_a_file(cli, bundle, tmp_path):
         (["budget", "set"], "Give a limit"),
         (["train", ".", "--out", "x", "--variant", "+Z"], "no variant"),
         (["distill", ".", "--out", "x"], "needs a teacher"),
-        (["plot", __file__, "--out", "x.png"], "line 1"),
     ],
 )
 def test_bad_input_gets_one_line(cli, bundle, tmp_path, arguments, words):

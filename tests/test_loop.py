@@ -117,6 +117,7 @@ def test_a_log_is_appended_to_and_can_be_plotted(cli, bundle, photos, tmp_path):
         assert (done.returncode, done.stdout) == (0, "")
     assert [json.loads(line)["frame"] for line in log.read_text().splitlines()] == [*range(18)] * 2
     pytest.importorskip("matplotlib")
+    assert "line 1" in cli("plot", __file__, "--out", tmp_path / "run.png").stderr
     log.write_bytes(log.read_bytes()[:-20])
     assert cli("plot", log, "--out", tmp_path / "run.png").returncode == 0
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")

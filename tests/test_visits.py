@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from skimage import data
 
 from foveate.edge.backdrop import Backdrop
 from foveate.edge.change import Thumbnail
@@ -92,7 +91,7 @@ def test_a_black_or_covered_lens_is_empty_but_a_small_bird_in_the_sky_is_not():
 
 def test_the_backdrop_follows_the_light_and_takes_in_what_stays():
     rng, backdrop = np.random.default_rng(0), Backdrop(learn=True)
-    scene = resize(data.coffee(), 320, 240) * 0.6
+    scene = resize(rng.integers(256, size=(12, 16, 3), dtype="uint8"), 320, 240) * 0.6
     assert all(backdrop.is_empty(noisy(scene + s / 2, rng), s) for s in range(100))
     scene[50:90, 50:90] = 0
     seen = [backdrop.is_empty(noisy(scene + 50, rng), s) for s in range(100, 170)]
