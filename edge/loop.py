@@ -2,10 +2,8 @@
 
 import itertools
 import math
-import statistics
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,11 +25,11 @@ from foveate.edge.records import Event, FrameResult, PowerSource, Status, StopRe
 from foveate.edge.scene import Scene
 from foveate.edge.sources.frames import Frame, Pause, Source
 from foveate.edge.steps import Steps
+from foveate.edge.tally import Tally
 from foveate.edge.telemetry.monitor import Monitor
 from foveate.edge.telemetry.power_modes import fitting_mode
 from foveate.edge.visits import Reporting, Visits
 
-RECENT_S = 3.0
 PROFILE_RUNS = 3
 LOADING_S = 0.5
 
@@ -72,10 +70,8 @@ class Loop:
         self._visits = Visits(recognizer.labels, self.reporting)
         self._saved = BudgetFile(state_folder) if state_folder else None
         self.budget = budget.changed(self._saved.read() if self._saved else {})
-        self._scene, self._backdrop = (
-            Scene(recognizer.steps, reuse),
-            Backdrop(self.reporting.backdrop),
-        )
+        self._scene = Scene(recognizer.steps, reuse)
+        self._backdrop = Backdrop(self.reporting.backdrop)
         tau, costs = tau and check_tau(tau), profile(recognizer.steps)
         self._monitor = Monitor(lambda: time.process_time() + source.cpu_s)
         board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
@@ -95,9 +91,7 @@ class Loop:
         self.view: str | None = None
         self.incomplete = False  # an output lost something of a file that was to be read whole
         self._fault: str | None = None
-        self._recent: deque[FrameResult] = deque(maxlen=1000)
-        self._frames = self._dropped = 0
-        self._last_number = -1
+        self._tally, self._last_number = Tally(), -1
         self._watts: float | None = None
         self._sensed = time.monotonic()
         self.change_budget({})
@@ -176,7 +170,7 @@ class Loop:
     def _lose_camera(self, fault: str) -> list[Event]:
         with self._lock:
             was_down, self._fault, self.latest = self._fault is not None, fault, None
-            self._recent.clear()
+            self._tally.forget()
             self._sense(time.monotonic())
         if was_down:
             return []
@@ -228,10 +222,9 @@ class Loop:
                 budget=self.budget,
                 ruling=settings.ruling or ("deadline" if reason == "deadline" else None),
             )
-            self._recent.append(record)
+            self._tally.add(record)
             self.latest, self._fault = (record, frame.image), None
         self.scene_s, self._last_number = frame.scene_s, frame.number
-        self._frames, self._dropped = self._frames + 1, self._dropped + record.dropped
         return record, events
 
     def _sense(self, now: float) -> None:
@@ -247,46 +240,31 @@ class Loop:
     def status(self) -> Status:
         controller, monitor = self.controller, self._monitor
         with self._lock:
-            kept, settings, budget = list(self._recent), controller.settings, self.budget
-            fault = self._fault
-            impossible, (power_w, power_source) = controller.nearest_possible(budget), self._power()
-        recent = [record for record in kept if record.time >= kept[-1].time - RECENT_S]
-
-        def mean(name: str, otherwise: float = 0.0) -> float:
-            return statistics.fmean(getattr(r, name) for r in recent) if recent else otherwise
-
-        rulings = [r.ruling for r in recent if r.ruling and r.budget == budget]
-        suggested = fitting_mode(monitor.modes, budget.power_w) if budget.power_w else None
-        span_s = recent[-1].time - recent[0].time if recent else 0
-        return Status(
-            model=self.recognizer.description,
-            backend=self.recognizer.backend,
-            precisions=self.recognizer.precisions,
-            source=self.source.name,
-            camera="down" if fault else "up" if recent else "starting",
-            camera_fault=fault,
-            view=self.view,
-            board=monitor.board.name,
-            budget=budget,
-            max_temp_c=controller.budget.max_temp_c,
-            ruling=settings.ruling or (statistics.mode(rulings) if rulings else None),
-            impossible=impossible,
-            tau=settings.tau,
-            cap=settings.cap,
-            frames=self._frames,
-            dropped=self._dropped,
-            state=recent[-1].state if recent else None,
-            label=recent[-1].label if recent else None,
-            confidence=recent[-1].confidence if recent else None,
-            fps=(len(recent) - 1) / span_s if span_s > 0 else 0.0,
-            latency_ms=mean("latency_ms"),
-            fixations=mean("new_fixations"),
-            reused=mean("reused"),
-            power_w=mean("power_w", power_w),
-            power_source=power_source,
-            sensor_failed=monitor.failed,
-            temperature_c=monitor.temperature_c,
-            throttled=monitor.throttled,
-            power_mode=monitor.mode,
-            suggested_power_mode=suggested if suggested != monitor.mode else None,
-        )
+            settings, budget, (power_w, power_source) = (
+                controller.settings,
+                self.budget,
+                self._power(),
+            )
+            suggested = fitting_mode(monitor.modes, budget.power_w) if budget.power_w else None
+            return Status(
+                model=self.recognizer.description,
+                backend=self.recognizer.backend,
+                precisions=self.recognizer.precisions,
+                source=self.source.name,
+                camera="down" if self._fault else "up" if self.latest else "starting",
+                camera_fault=self._fault,
+                view=self.view,
+                board=monitor.board.name,
+                budget=budget,
+                max_temp_c=controller.budget.max_temp_c,
+                impossible=controller.nearest_possible(budget),
+                tau=settings.tau,
+                cap=settings.cap,
+                **self._tally.figures(budget, settings.ruling, power_w),
+                power_source=power_source,
+                sensor_failed=monitor.failed,
+                temperature_c=monitor.temperature_c,
+                throttled=monitor.throttled,
+                power_mode=monitor.mode,
+                suggested_power_mode=suggested if suggested != monitor.mode else None,
+            )

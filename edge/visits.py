@@ -17,6 +17,7 @@ from foveate.edge.sources.frames import Frame
 
 EMPTY_LABELS = frozenset({NONE, "empty", "background", "nothing"})
 KEPT_PICTURES = 3
+UNSURE_SMOOTHINGS = 3  # after so many, what is still in doubt is no start of a visit
 
 
 class Reporting(msgspec.Struct, frozen=True):
@@ -76,13 +77,19 @@ class Visits:
         """Ends any visit, and forgets what was seen."""
         self._smoothed, self._emptiness = np.zeros(len(self._labels)), 0.0
         self._scene_s: float | None = None
-        self._last_presence = 0.0
+        self._went_on = False
         self.state = NONE
         return self._end()
 
     def _presence(self, probabilities: np.ndarray) -> float:
         """A model that knows an empty scene can tell that something is there, but not what."""
         return float(probabilities.sum() if self._knows_empty else probabilities.max())
+
+    def _goes_on(self, probabilities: np.ndarray) -> bool:
+        """Doubt keeps a visit going, but only doubt about its own label: scenery has some too."""
+        least = self._rules.min_confidence
+        votes = self._visit.votes if self._visit and self._visit.votes.any() else probabilities
+        return self._presence(probabilities) >= least or probabilities[votes.argmax()] >= least / 2
 
     def see(self, result: Result, frame: Frame, is_empty: bool, period_s: float) -> list[Event]:
         rules, least = self._rules, self._rules.min_confidence
@@ -98,12 +105,13 @@ class Visits:
         self._smoothed += share * (evidence + 1e-12 - self._smoothed)
         self._emptiness += share * (emptiness + is_empty - self._emptiness)
         now, steady = self._presence(evidence), self._presence(self._smoothed)
-        alone = self._last_presence < least / 2 and seconds < rules.smoothing_s
-        self._last_presence, events = now, self._end_if_over(frame.scene_s)
+        alone = not self._went_on and seconds < rules.smoothing_s
+        events = self._end_if_over(frame.scene_s)
         if self._visit is None and now >= least:
             seen, blank = (result, frame), np.zeros(len(self._labels))
             self._visit = _Visit(blank, blank.copy(), seen, seen, seen)
-        if (visit := self._visit) and min(now, steady) >= least / 2:
+        self._went_on = self._goes_on(evidence)
+        if (visit := self._visit) and self._went_on and steady >= least / 2:
             visit.add((result, frame), evidence, seconds, alone)
             np.maximum(visit.peaks, self._smoothed, out=visit.peaks)
             visit.is_real |= steady >= least and visit.present_s > rules.smoothing_s
@@ -127,8 +135,9 @@ class Visits:
         if (visit := self._visit) is None:
             return []
         patience_s = self._rules.gap_s if visit.is_real else self._rules.smoothing_s
-        is_gone = self._presence(self._smoothed) < self._rules.min_confidence / 2
-        if is_gone and scene_s - visit.last[1].scene_s > patience_s:
+        is_gone = not self._goes_on(self._smoothed) and scene_s - visit.last[1].scene_s > patience_s
+        never_came = not visit.is_real and visit.present_s > UNSURE_SMOOTHINGS * patience_s
+        if is_gone or never_came:
             return self._end()
         leader = self._labels[int(visit.votes.argmax())]
         if self.state not in (leader, NONE, UNCERTAIN) and (

@@ -16,7 +16,7 @@ def watch(script, fps, rng, labels=LABELS, wrong=0.0, false=0.0, **rules):
     visits, events, states = Visits(labels, Reporting(**rules)), [], []
     truths = [index for index, seconds in script for _ in range(round(seconds * fps))]
     for number, truth in enumerate(truths):
-        shares = np.array([0.02, 0.35, 0.33, 0.3])
+        shares = np.array([0.02, 0.45, 0.27, 0.26])
         if truth is not None:
             is_wrong = rng.random() < (wrong if truth else false)
             shares = rng.dirichlet(np.ones(4)) * 0.25
@@ -96,3 +96,10 @@ def test_the_backdrop_follows_the_light_and_takes_in_what_stays():
     scene[50:90, 50:90] = 0
     seen = [backdrop.is_empty(noisy(scene + 50, rng), s) for s in range(100, 170)]
     assert seen == [False] * 61 + [True] * 9
+
+
+@pytest.mark.parametrize("fps", [2, 30])
+def test_scenery_that_the_model_half_believes_neither_starts_nor_prolongs_a_visit(fps):
+    script = [(1, 0.5), (None, 30), (2, 5), (None, 30)]
+    (event,), _ = watch(script, fps, np.random.default_rng(0), ["feeder", *LABELS[1:]])
+    assert event.label == "wren" and (event.start, event.end) == pytest.approx((30.5, 35.5), abs=3)
