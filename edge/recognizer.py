@@ -94,7 +94,8 @@ class Recognizer:
     def _classify_shrunk(self, photo: Photo, tau: float) -> Result | None:
         """A large JPEG, decoded at a half or less. None once a fixation needs finer pixels."""
         geometry, (shorter, longer) = self.steps.geometry, photo.jpeg_sides or (0, 0)
-        enough = 2 * max(min(geometry.glance_size), geometry.crop_size) / (geometry.photo_crop or 1)
+        finest = geometry.crop_size / (geometry.base_side * (geometry.detail_ratio or 1))
+        enough = max(2 * min(geometry.glance_size), finest) / (geometry.photo_crop or 1)
         if (shrink := max((s for s in SHRINKS if shorter / s >= enough), default=1)) == 1:
             return None
         small = photo.decode(shrink)

@@ -23,9 +23,9 @@ TABLE = TauTable(
 class RedSpotter:
     """Stop scores follow a script. It aims at the top left, and only a crop can show it red."""
 
-    def __init__(self, scores=(0.2, 0.4, 0.6, 0.8), geometry=GEOMETRY, seconds=0.0):
+    def __init__(self, scores=(0.2, 0.4, 0.6, 0.8), geometry=GEOMETRY, seconds=0.0, scale=1):
         self.scores, self.geometry, self.seconds = [*scores, 1e-9], geometry, seconds
-        self.calls, self.crops = [], []
+        self.calls, self.crops, self.scale = [], [], scale
 
     def run(self, graph, inputs):
         names = graph_names(self.geometry)
@@ -49,7 +49,7 @@ class RedSpotter:
             "state": red,
             "logits": 4 * np.c_[1 - red, red],
             "stop": np.float32([[np.log(score / (1 - score))]]),
-            "aim": np.float32([[0.1 * step, 0, 1]]),
+            "aim": np.float32([[0.1 * step, 0, self.scale]]),
         }
 
     def steps(self):

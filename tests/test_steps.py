@@ -5,7 +5,6 @@ from fakes import GEOMETRY, RedSpotter
 from PIL import Image
 
 from foveate import FoveateError
-from foveate.edge.geometry import Geometry
 from foveate.edge.images import Photo, write_image
 
 FRAME = np.zeros((400, 640, 3), np.uint8)
@@ -64,9 +63,9 @@ def test_tau_must_be_a_probability(tau):
         RedSpotter().recognizer().classify(FRAME, tau)
 
 
-@pytest.mark.parametrize(("side", "decodes"), [(0.25, [8]), (0.02, [8, 1])])
+@pytest.mark.parametrize(("scale", "decodes"), [(1, [8]), (0.1, [8, 1])])
 def test_a_large_jpeg_is_decoded_small_unless_a_fixation_needs_its_detail(
-    tmp_path, monkeypatch, side, decodes
+    tmp_path, monkeypatch, scale, decodes
 ):
     frame = np.full((1001, 1403, 3), 100, np.uint8)
     frame[:20, :100] = frame[:100, :40] = 255, 0, 0
@@ -75,8 +74,7 @@ def test_a_large_jpeg_is_decoded_small_unless_a_fixation_needs_its_detail(
     monkeypatch.setattr(
         Photo, "decode", lambda p, shrink=1: shrinks.append(shrink) or decode(p, shrink)
     )
-    geometry = Geometry((32, 32), max_fixations=4, crop_size=16, base_side=side)
-    recognizer = RedSpotter(geometry=geometry).recognizer()
+    recognizer = RedSpotter(scale=scale).recognizer()
     found, wanted = (recognizer.classify(image, tau=1) for image in (tmp_path / "large.jpg", frame))
     assert shrinks == decodes and found.label == wanted.label == "red"
     assert np.abs(np.subtract(found.fixations, wanted.fixations)).max() <= 12

@@ -27,7 +27,7 @@ from foveate.edge.images import find_files, read_image, write_image
 from foveate.edge.video import sample_frames
 from foveate.models import default
 
-DATA, WORK = map(Path, sys.argv[1:3])
+DATA, WORK = (Path(name).resolve() for name in sys.argv[1:3])
 PHOTOS = list(find_files(DATA / "trashnet"))
 SIZES = {"480p": (854, 480), "1080p": (1920, 1080), "4K": (3840, 2160)}
 MANY, CLIP_FRAMES = 2000, 60
