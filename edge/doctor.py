@@ -116,9 +116,7 @@ def _resources() -> Iterator[Finding]:
         fix = f"Run `sudo usermod -aG {closed[0].group()} $USER`, and log in again."
         yield Finding("permissions", f"This user cannot open {closed[0]}.", "fault", fix)
     else:
-        yield Finding(
-            "permissions", f"This user can open all {len(devices)} camera and GPU devices."
-        )
+        yield Finding("permissions", f"Of {len(devices)} camera and GPU devices, none is closed.")
     free_mb = shutil.disk_usage(os.environ.get("FOVEATE_RUNTIME_DIR") or Path.home()).free / 1e6
     if free_mb < LOW_DISK_MB:
         yield Finding("disk", f"{free_mb:.0f} MB free", "warning", "Make room, or lower `quota`.")
