@@ -67,13 +67,6 @@ def _lint(name: str, content: bytes) -> None:
         raise FoveateError(f"TensorRT cannot run the {name} graph: {'; '.join(faults)}.")
 
 
-def _cases(backend: OrtBackend, inputs: dict[str, list]) -> replay.Reference:
-    return {
-        graph: [replay.Case(dict(each), dict(backend.run(graph, each))) for each in examples]
-        for graph, examples in inputs.items()
-    }
-
-
 def _tolerance(kind: str, found: list[replay.Case], exact: list[replay.Case]) -> float:
     if kind == precision.FLOAT:
         return bundle.EXACT_TOLERANCE
@@ -95,10 +88,10 @@ def _write(
     floats = OrtBackend({name: OrtGraph(path) for name, path in exported.items()})
     met = graph_inputs(Steps(floats, spec.geometry), sample_photos()[:REFERENCE_PHOTOS])
     inputs = {graph: found[:: len(found) // REFERENCE_PHOTOS] for graph, found in met.items()}
-    exact, variants = _cases(floats, inputs), list[bundle.Variant]()
+    exact, variants = replay.record(floats, inputs), list[bundle.Variant]()
     files: dict[bytes, str] = {}  # variants share the graphs that they have in common
     for draft in drafts:
-        reference, graphs = _cases(open_graphs(draft.choices), inputs), {}
+        reference, graphs = replay.record(open_graphs(draft.choices), inputs), {}
         for name, (content, kind, *_) in draft.choices.items():
             if (digest := hashlib.sha256(content).digest()) not in files:
                 plain = f"{name}.{kind}.onnx"

@@ -92,12 +92,8 @@ def _compile(library: Any, graph: StepGraph, case: replay.Case, half: bool) -> _
 def compiled_recognizer(checkpoint: Checkpoint) -> Recognizer:
     """A step that FP16 gets wrong falls back to FP32. One that is still wrong is an error."""
     library, plain = _library(), torch_recognizer(*checkpoint)
-    reference = {
-        name: [
-            replay.Case(dict(each), dict(plain.steps.backend.run(name, each))) for each in found[:4]
-        ]
-        for name, found in graph_inputs(plain.steps, sample_photos()).items()
-    }
+    met = graph_inputs(plain.steps, sample_photos())
+    reference = replay.record(plain.steps.backend, {name: found[:4] for name, found in met.items()})
     model, graphs, precisions = checkpoint.model.to(DEVICE), {}, {}
     for name, cases in track(reference.items(), "Compiling steps", len(reference)):
         # The heads of `edge` are too small to gain from FP16, and hold places in the frame.

@@ -57,7 +57,8 @@ class Kit:
         folder, manifest = shipment.bundle.folder, shipment.bundle.manifest
         facts.check_supported()
         facts.check_suits(manifest.target, shipment.name)
-        self._contents: dict[str, Path | bytes] = {}
+        verified = {name: manifest.checksums[name] for name in manifest.files()}  # on opening it
+        self._contents: dict[str, Path | bytes] = {d: folder / n for n, d in verified.items()}
         wheels: dict[str, Path | bytes] = {path.name: path for path in dependency_wheels(facts)}
         wheels.update([archives.wheel()])
         self._plan: dict = {
@@ -65,9 +66,7 @@ class Kit:
             "backend": "tensorrt" if manifest.target == "jetson" else "cpu",
             "installer": self._add(archives.installer()),
             "wheels": {name: self._add(content) for name, content in wheels.items()},
-            "bundle": {
-                name: self._add(folder / name) for name in (bundle.MANIFEST, *manifest.files())
-            },
+            "bundle": {bundle.MANIFEST: self._add(folder / bundle.MANIFEST), **verified},
             "config": shipment.config,
             "source": shipment.source,
             "secrets": shipment.secrets(),

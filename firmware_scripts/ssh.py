@@ -19,7 +19,6 @@ from foveate.firmware_scripts import archives
 from foveate.firmware_scripts.board.layout import PYTHON
 
 PATIENCE = ("-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=6")
-SSH_FAILED = 255
 # Reads the installer from stdin into memory: the board may have none yet, or a full disk.
 BOOTSTRAP = (
     "import os,runpy,sys;f=os.memfd_create('board');"

@@ -98,8 +98,9 @@ def _frame_ms(bundle: Bundle, loaded: Loaded) -> float:
             runs.append(1000 * (time.perf_counter() - started))
         times[graph] = min(runs)
     glance, *fixated = cumulative_costs(bundle.manifest.geometry, times)
-    fixations = loaded.variant.table.default_row.fixations if fixated else 0
-    total = glance + fixations * (fixated[0] - glance if fixated else 0)
+    total = glance
+    if fixated:
+        total += loaded.variant.table.default_row.fixations * (fixated[0] - glance)
     log.info(
         "%s takes %.2f ms a frame with %s.", loaded.variant.name, total, loaded.runtime.identity
     )

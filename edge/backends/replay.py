@@ -22,6 +22,13 @@ class Case(NamedTuple):
 Reference = dict[str, list[Case]]
 
 
+def record(backend: Backend, inputs: Mapping[str, list[Tensors]]) -> Reference:
+    return {
+        graph: [Case(dict(each), dict(backend.run(graph, each))) for each in examples]
+        for graph, examples in inputs.items()
+    }
+
+
 def read_reference(path: Path) -> Reference:
     cases: dict[str, dict[str, Case]] = defaultdict(lambda: defaultdict(lambda: Case({}, {})))
     with np.load(path) as stored:

@@ -13,10 +13,10 @@ import numpy as np
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.sources.frames import Framing
-from foveate.edge.video import ONE_THREAD
+from foveate.edge.video import ONE_THREAD, USUAL_FPS
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 15, 10  # opening a stream waits for its first key frame
-USUAL_SIZE, USUAL_FPS = (1280, 720), 30
+USUAL_SIZE = (1280, 720)
 # Some OpenCV releases wait for UDP unless told otherwise. Probing for the rate costs a second.
 FFMPEG_OPTIONS = "rtsp_transport;tcp|fpsprobesize;0|analyzeduration;100000"
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from foveate.edge import secrets
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import IMAGE_SUFFIXES, find_files
-from foveate.edge.sources.drivers import USUAL_FPS, USUAL_SIZE, Camera
+from foveate.edge.sources.drivers import USUAL_SIZE, Camera
 from foveate.edge.sources.frames import Framing, Source
 from foveate.edge.sources.live import Live
 from foveate.edge.sources.playback import Pictures, Playback
 from foveate.edge.telemetry.board import detect
 from foveate.edge.telemetry.sysroot import sysroot
-from foveate.edge.video import Video
+from foveate.edge.video import USUAL_FPS, Video
 
 FOLDER_FPS = 10.0
 MAX_FPS = 1000
