@@ -12,8 +12,8 @@ from foveate.calibrate import evaluation
 from foveate.calibrate.footprint import Footprint
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image, find_files
-from foveate.edge.recognizer import Recognizer
-from foveate.edge.video import sample_frames
+from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.sources.video import sample_frames
 from foveate.models import curves, folders
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample

@@ -10,13 +10,13 @@ from foveate.calibrate.export import export
 from foveate.calibrate.photos import sample_photos
 from foveate.calibrate.quantization import lint, precision, report, samples
 from foveate.calibrate.quantization.quantizer import Draft, Quantizer, open_graphs
-from foveate.edge import bundle
-from foveate.edge.backends import replay
-from foveate.edge.backends.ort import OrtBackend, OrtGraph
 from foveate.edge.documents import atomic_folder, write_document
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import checksum
-from foveate.edge.steps import Steps
+from foveate.edge.runtime import bundle
+from foveate.edge.runtime.backends import replay
+from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.runtime.steps import Steps
 from foveate.models.backend import graph_costs, graph_inputs
 from foveate.models.checkpoint import Checkpoint
 from foveate.models.spec import Spec

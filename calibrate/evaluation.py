@@ -9,8 +9,8 @@ import numpy as np
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.images import Image, read_image
 from foveate.edge.progress import log, track
-from foveate.edge.recognizer import Recognizer
-from foveate.edge.steps import Belief, Steps, observe
+from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.runtime.steps import Belief, Steps, observe
 from foveate.models import curves
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample

@@ -13,11 +13,11 @@ from timm.models.convnext import ConvNeXtBlock
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from foveate.edge.backends.ort import OrtGraph
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
 from foveate.edge.progress import track
-from foveate.edge.steps import Tensors
+from foveate.edge.runtime.backends.ort import OrtGraph
+from foveate.edge.runtime.steps import Tensors
 from foveate.models.backend import TorchBackend, call, graph_inputs, torch_steps
 from foveate.models.contract import StepModel
 

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.geometry import resize
 from foveate.edge.images import Image, write_image
-from foveate.edge.recognizer import Recognizer
-from foveate.edge.steps import Backend, Tensors
+from foveate.edge.runtime.geometry import resize
+from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.runtime.steps import Backend, Tensors
 
 FULL_HD = (1920, 1080)
 IDLE_S = 0.3

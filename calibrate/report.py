@@ -9,9 +9,9 @@ from rich.console import Console
 from foveate.calibrate import evaluation, plots
 from foveate.calibrate.evaluation import Evaluation
 from foveate.calibrate.tables import evaluation_text
-from foveate.edge.drawing import SHEET_TILES, contact_sheet
 from foveate.edge.images import write_image
-from foveate.edge.recognizer import Recognizer
+from foveate.edge.outputs.drawing import SHEET_TILES, contact_sheet
+from foveate.edge.runtime.recognizer import Recognizer
 from foveate.models import curves
 from foveate.models.backend import torch_recognizer
 from foveate.models.folders import Sample

@@ -9,11 +9,11 @@ import torch
 
 from foveate.calibrate.export import StepGraph
 from foveate.calibrate.photos import sample_photos
-from foveate.edge.backends import replay
 from foveate.edge.errors import BundleError, FoveateError
 from foveate.edge.progress import log, track
-from foveate.edge.recognizer import Recognizer
-from foveate.edge.steps import READ_BY_HOST, Steps, Tensors
+from foveate.edge.runtime.backends import replay
+from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.runtime.steps import READ_BY_HOST, Steps, Tensors
 from foveate.models.backend import graph_inputs, torch_recognizer
 from foveate.models.checkpoint import Checkpoint
 

@@ -15,12 +15,12 @@ import cv2
 import numpy as np
 import onnxruntime
 
-from foveate.edge.bundle import open_bundle
 from foveate.edge.control.channel import ask
 from foveate.edge.errors import FoveateError
 from foveate.edge.loop import profile
-from foveate.edge.recognizer import Recognizer
 from foveate.edge.records import Finding, Status
+from foveate.edge.runtime.bundle import open_bundle
+from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.drivers import has_gstreamer
 from foveate.edge.sources.frames import Frame
 from foveate.edge.sources.opening import open_source
@@ -53,7 +53,7 @@ def _versions(board: Board) -> Iterator[Finding]:
 
 
 def _tensorrt(board: Board) -> Iterator[Finding]:
-    from foveate.edge.backends.tensorrt import TensorRt
+    from foveate.edge.runtime.backends.tensorrt import TensorRt
 
     if board.target == "jetson":
         yield Finding("tensorrt", TensorRt().identity)

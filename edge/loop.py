@@ -20,11 +20,11 @@ from foveate.edge.control.plant import PowerModel
 from foveate.edge.images import Image
 from foveate.edge.listener import Listener
 from foveate.edge.progress import log
-from foveate.edge.recognizer import Recognizer, check_tau
 from foveate.edge.records import Event, FrameResult, PowerSource, Status, StopReason
+from foveate.edge.runtime.recognizer import Recognizer, check_tau
+from foveate.edge.runtime.steps import Steps
 from foveate.edge.scene import Scene
 from foveate.edge.sources.frames import Frame, Pause, Source
-from foveate.edge.steps import Steps
 from foveate.edge.tally import Tally
 from foveate.edge.telemetry.monitor import Monitor
 from foveate.edge.telemetry.power_modes import fitting_mode

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from foveate.edge.change import ChangeDetector, Region, Thumbnail
-from foveate.edge.geometry import Aim, Box, Geometry
 from foveate.edge.images import Image
 from foveate.edge.records import StopReason
-from foveate.edge.steps import Belief, Steps, Veto, observe
+from foveate.edge.runtime.geometry import Aim, Box, Geometry
+from foveate.edge.runtime.steps import Belief, Steps, Veto, observe
 
 DRIFT_RECHECK_S, STILL_RECHECK_S = 0.3, 3.0
 REMEMBERED_ARRIVALS = 2

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from foveate.edge import bundle, secrets
+from foveate.edge import secrets
 from foveate.edge.files import checksum
+from foveate.edge.runtime import bundle
 from foveate.firmware_scripts import archives
 from foveate.firmware_scripts.board.receiving import PLAN
 from foveate.firmware_scripts.board.releases import runtime_name

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveate import library
-from foveate.edge import bundle, service
-from foveate.edge.backends.loading import check_backend
+from foveate.edge import service
 from foveate.edge.control.budget import Budget
 from foveate.edge.documents import atomic_folder, check_replaceable
 from foveate.edge.errors import FoveateError
 from foveate.edge.loop import Loop
 from foveate.edge.outputs.dispatch import Dispatch, Outputs
 from foveate.edge.progress import log
-from foveate.edge.recognizer import Recognizer
 from foveate.edge.records import Event, Result
+from foveate.edge.runtime import bundle
+from foveate.edge.runtime.backends.loading import check_backend
+from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
 from foveate.edge.sources.opening import open_source
 from foveate.edge.visits import Reporting

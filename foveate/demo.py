@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from foveate.calibrate.photos import sample_photos
-from foveate.edge import drawing
 from foveate.edge.control.budget import Budget
-from foveate.edge.geometry import resize
 from foveate.edge.images import Image, write_image
 from foveate.edge.loop import Loop, profile
-from foveate.edge.recognizer import Recognizer
+from foveate.edge.outputs import drawing
 from foveate.edge.records import FrameResult
+from foveate.edge.runtime.geometry import resize
+from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.playback import Playback
 
 FPS, PHASE_S = 10, 5

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.images import Image
-from foveate.edge.recognizer import Recognizer
-from foveate.edge.steps import ENCODE, GLANCE, Backend, Steps, Tensors, graph_names, observe
+from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.runtime.steps import ENCODE, GLANCE, Backend, Steps, Tensors, graph_names, observe
 from foveate.models.contract import StepModel
 
 # Milliseconds a GMAC on one desktop core in a bundle: matrix products with weights run in

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from foveate.edge.geometry import Geometry, resize
 from foveate.edge.images import Image, read_image
+from foveate.edge.runtime.geometry import Geometry, resize
 from foveate.models.cache import Cache
 from foveate.models.folders import Sample
 from foveate.models.rollout import DeviceFrames

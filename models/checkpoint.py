@@ -6,10 +6,10 @@ from typing import NamedTuple
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.documents import read_document, write_document
 from foveate.edge.errors import BundleError
-from foveate.edge.geometry import Geometry
+from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.geometry import Geometry
 from foveate.models import hub
 from foveate.models.contract import StepModel
 from foveate.models.edge_preset.model import EdgeModel, StaticModel

@@ -1,4 +1,4 @@
-"""The batched torch twin of `foveate.edge.geometry`, held to it by a test."""
+"""The batched torch twin of `foveate.edge.runtime.geometry`, held to it by a test."""
 
 import math
 

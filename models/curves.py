@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveate.edge.bundle import TauRow
+from foveate.edge.runtime.bundle import TauRow
 
 TAUS = [step / 100 for step in range(101)]
 

@@ -12,7 +12,7 @@ from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.images import find_files, read_image, write_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
-from foveate.edge.video import VIDEO_SUFFIXES, sample_frames
+from foveate.edge.sources.video import VIDEO_SUFFIXES, sample_frames
 from foveate.models import folders
 from foveate.models.folders import Classes, Sample
 

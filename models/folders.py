@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from foveate.edge.bundle import REFERENCE
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import IMAGE_SUFFIXES, find_files, natural_order, visible_entries
 from foveate.edge.progress import log
+from foveate.edge.runtime.bundle import REFERENCE
 from foveate.models.spec import DESCRIPTION
 
 MAX_IMAGES = 2_000_000

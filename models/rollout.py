@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foveate.edge.geometry import Aim, Box, Geometry
 from foveate.edge.images import Image
+from foveate.edge.runtime.geometry import Aim, Box, Geometry
 from foveate.models import crops
 from foveate.models.contract import Step, StepModel
 

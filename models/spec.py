@@ -4,9 +4,9 @@ from typing import Literal
 
 import msgspec
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.errors import FoveateError
-from foveate.edge.geometry import Geometry
+from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.geometry import Geometry
 
 FORMAT = 1
 DESCRIPTION = "checkpoint.json"

@@ -7,10 +7,10 @@ import msgspec
 import torch
 from accelerate import Accelerator
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import checksum
-from foveate.edge.steps import cumulative_costs
+from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.steps import cumulative_costs
 from foveate.models import checkpoint, curves, dataset, default, hub, stopping
 from foveate.models.backend import graph_costs
 from foveate.models.cache import Cache

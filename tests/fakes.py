@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from foveate.api import Budget, Dispatch, Loop, Outputs, Reporting
-from foveate.edge.bundle import TauRow, TauTable
-from foveate.edge.geometry import Geometry
-from foveate.edge.recognizer import Recognizer
+from foveate.edge.runtime.bundle import TauRow, TauTable
+from foveate.edge.runtime.geometry import Geometry
+from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.runtime.steps import Steps, graph_names
 from foveate.edge.sources.playback import Playback
-from foveate.edge.steps import Steps, graph_names
 
 GEOMETRY = Geometry((32, 32), max_fixations=4, crop_size=16, base_side=0.25)
 LABELS = ["none", "red"]

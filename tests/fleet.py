@@ -11,8 +11,8 @@ from pathlib import Path
 
 from servers import free_port, program, started, until
 
-from foveate.edge.backends.replay import read_reference, write_reference
 from foveate.edge.files import checksum
+from foveate.edge.runtime.backends.replay import read_reference, write_reference
 from foveate.firmware_scripts.board import processes
 from foveate.firmware_scripts.board.layout import Layout
 

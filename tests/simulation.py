@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.control.controller import Controller, Spent
 from foveate.edge.control.costs import StepCosts
 from foveate.edge.control.plant import PowerModel
+from foveate.edge.runtime.bundle import TauTable
 from foveate.models import curves
 
 FIXATIONS = 4

@@ -17,7 +17,7 @@ from fleet import Fleet, variant
 from servers import started, until
 
 from foveate import FoveateError
-from foveate.edge.bundle import open_bundle
+from foveate.edge.runtime.bundle import open_bundle
 from foveate.firmware_scripts import remote
 from foveate.firmware_scripts.board import installer, processes
 from foveate.firmware_scripts.kit import Kit, Shipment

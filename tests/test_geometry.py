@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from foveate.edge.geometry import Aim, Box, Geometry, resize
+from foveate.edge.runtime.geometry import Aim, Box, Geometry, resize
 
 GEOMETRY = Geometry((128, 96), 4, crop_size=64, base_side=0.25, detail_ratio=0.6)
 

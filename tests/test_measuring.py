@@ -8,8 +8,8 @@ from simulation import generated_trace
 import foveate
 from foveate.calibrate import evaluation, export
 from foveate.calibrate.photos import sample_photos
-from foveate.edge.backends.ort import OrtGraph
 from foveate.edge.images import read_image
+from foveate.edge.runtime.backends.ort import OrtGraph
 from foveate.models import checkpoint as checkpoints
 from foveate.models import curves, folders
 from foveate.models.backend import TorchBackend, graph_inputs, torch_steps

@@ -24,7 +24,7 @@ from foveate.edge.outputs.mqtt import Mqtt
 from foveate.edge.outputs.outbox import Outbox
 from foveate.edge.outputs.pictures import Snapshots, ToReview
 from foveate.edge.records import Event
-from foveate.edge.video import Video
+from foveate.edge.sources.video import Video
 
 
 @pytest.mark.parametrize("label", AWKWARD_LABELS)

@@ -5,9 +5,9 @@ import torch
 from synthetic import write_video
 
 import foveate
-from foveate.edge.geometry import Geometry
 from foveate.edge.images import find_files, read_image
-from foveate.edge.steps import cumulative_costs
+from foveate.edge.runtime.geometry import Geometry
+from foveate.edge.runtime.steps import cumulative_costs
 from foveate.models import checkpoint, dataset, machine, training
 from foveate.models.backend import graph_costs
 from foveate.models.cache import Cache

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from synthetic import STRIPES, striped_frame, write_stripes
 
-from foveate.edge.geometry import Geometry
+from foveate.edge.runtime.geometry import Geometry
 from foveate.models import dataset, machine
 from foveate.models.batches import Augmentation
 from foveate.models.cache import Cache

@@ -17,13 +17,13 @@ from foveate.calibrate.photos import sample_photos
 from foveate.calibrate.quantization import gate, int8, lint, precision, samples, smoothing, trial
 from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.layers import find_layers, watch_layers
-from foveate.edge.backends.ort import OrtBackend, OrtGraph
-from foveate.edge.backends.replay import mismatch, read_reference, write_reference
-from foveate.edge.bundle import TauTable, open_bundle
 from foveate.edge.files import checksum
-from foveate.edge.geometry import Geometry
 from foveate.edge.images import write_image
-from foveate.edge.steps import Steps
+from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.runtime.backends.replay import mismatch, read_reference, write_reference
+from foveate.edge.runtime.bundle import TauTable, open_bundle
+from foveate.edge.runtime.geometry import Geometry
+from foveate.edge.runtime.steps import Steps
 from foveate.models import checkpoint as checkpoints
 from foveate.models import curves
 from foveate.models.backend import graph_inputs

@@ -95,7 +95,8 @@ def test_a_jetson_times_its_precisions_once_and_leaves_the_reserve_unbuilt(
     trt, _ = install("11.4.1")
     times = {"int8": 2.0, "fp16": 1.0}
     monkeypatch.setattr(
-        "foveate.edge.backends.loading._frame_ms", lambda _, loaded: times.pop(loaded.variant.name)
+        "foveate.edge.runtime.backends.loading._frame_ms",
+        lambda _, loaded: times.pop(loaded.variant.name),
     )
     for _ in range(2):
         assert foveate.load(jetson_bundle).precisions["encode"] == "fp16"

@@ -3,8 +3,8 @@ import pytest
 
 from foveate.edge.backdrop import Backdrop
 from foveate.edge.change import Thumbnail
-from foveate.edge.geometry import resize
 from foveate.edge.records import Guess, Result
+from foveate.edge.runtime.geometry import resize
 from foveate.edge.sources.frames import Frame
 from foveate.edge.visits import Reporting, Visits
 

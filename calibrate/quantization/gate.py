@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from foveate.calibrate.evaluation import rollout_trace
-from foveate.edge.bundle import TauRow, TauTable
 from foveate.edge.images import read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import track
-from foveate.edge.steps import GLANCE, Steps, head_name, observe
+from foveate.edge.runtime.bundle import TauRow, TauTable
+from foveate.edge.runtime.steps import GLANCE, Steps, head_name, observe
 from foveate.models import curves
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample

@@ -5,7 +5,7 @@ from onnx import NodeProto, TensorProto
 
 from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.layers import find_layers, watch
-from foveate.edge.steps import Tensors
+from foveate.edge.runtime.steps import Tensors
 
 SAFE_MAGNITUDE = 65504 / 8  # leaves room for images that calibration did not meet
 # Norms, softmax, reductions, powers and logarithms are not here, and so stay in FP32.

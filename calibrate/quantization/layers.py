@@ -8,9 +8,9 @@ import numpy as np
 from onnx import NodeProto
 
 from foveate.calibrate.quantization.editing import Editable, attribute
-from foveate.edge.backends.ort import OrtGraph
 from foveate.edge.parallel import in_parallel
-from foveate.edge.steps import Tensors
+from foveate.edge.runtime.backends.ort import OrtGraph
+from foveate.edge.runtime.steps import Tensors
 
 NARROW = 64  # probes, gates and small classifiers cost nothing in float
 SAMPLED_ROWS = 3072

@@ -13,10 +13,10 @@ from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.fusing import fuse_gelu
 from foveate.calibrate.quantization.layers import find_layers, watch_layers
 from foveate.calibrate.quantization.smoothing import smooth
-from foveate.edge.backends.ort import OrtGraph
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
-from foveate.edge.steps import Tensors
+from foveate.edge.runtime.backends.ort import OrtGraph
+from foveate.edge.runtime.steps import Tensors
 
 FLOAT, HALF, DYNAMIC, STATIC = "float", "fp16", "int8-dynamic", "int8-static"
 TIMED_RUNS = 15

@@ -9,12 +9,12 @@ from foveate.calibrate.quantization import gate, precision, report, targets
 from foveate.calibrate.quantization.precision import Choice, Chooser
 from foveate.calibrate.quantization.samples import Samples
 from foveate.calibrate.quantization.trial import Trial
-from foveate.edge.backends.loading import Refitted
-from foveate.edge.backends.ort import OrtBackend, OrtGraph
-from foveate.edge.bundle import TauTable
 from foveate.edge.images import read_image
 from foveate.edge.progress import log, track
-from foveate.edge.steps import Steps, cumulative_costs
+from foveate.edge.runtime.backends.loading import Refitted
+from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.steps import Steps, cumulative_costs
 from foveate.models import curves
 from foveate.models.backend import graph_inputs
 from foveate.models.curves import Trace

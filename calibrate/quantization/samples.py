@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.geometry import resize
 from foveate.edge.images import find_files, read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
-from foveate.edge.video import VIDEO_SUFFIXES
+from foveate.edge.runtime.geometry import resize
+from foveate.edge.sources.video import VIDEO_SUFFIXES
 from foveate.models import dataset, folders
 from foveate.models.folders import Sample
 from foveate.models.spec import Spec

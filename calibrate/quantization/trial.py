@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from foveate.edge.backends.ort import OrtBackend, OrtGraph
-from foveate.edge.backends.replay import mismatch
-from foveate.edge.bundle import TauTable
 from foveate.edge.parallel import in_parallel
-from foveate.edge.steps import ENCODE, GLANCE, Tensors, head_name
+from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.runtime.backends.replay import mismatch
+from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.steps import ENCODE, GLANCE, Tensors, head_name
 
 CONTENDERS = 3  # the classes between which an answer is likely to tip
 STRAY_AIM_POINTS = 4.0  # the cost put on a crop that shares nothing with the right one

@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.control.account import WINDOW_S, Account
 from foveate.edge.control.budget import Budget
 from foveate.edge.control.costs import StepCosts, smoothed
 from foveate.edge.control.demand import Demand
 from foveate.edge.control.plant import HeatModel, PowerModel
+from foveate.edge.runtime.bundle import TauTable
 
 LATENCY_TOLERANCE, POWER_TOLERANCE = 0.05, 0.03
 HEAT_TOLERANCE = 0.05  # of full duty

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from foveate.edge.bundle import TauTable
 from foveate.edge.control.costs import smoothed
+from foveate.edge.runtime.bundle import TauTable
 
 TAUS = np.linspace(0, 1, 201)
 MEMORY_S = 2.0

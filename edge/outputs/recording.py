@@ -4,9 +4,9 @@ from pathlib import Path
 
 import cv2
 
-from foveate.edge.drawing import annotate
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
+from foveate.edge.outputs.drawing import annotate
 from foveate.edge.outputs.lines import older
 from foveate.edge.records import FrameResult
 

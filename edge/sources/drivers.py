@@ -13,7 +13,7 @@ import numpy as np
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.sources.frames import Framing
-from foveate.edge.video import ONE_THREAD, USUAL_FPS
+from foveate.edge.sources.video import ONE_THREAD, USUAL_FPS
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 15, 10  # opening a stream waits for its first key frame
 USUAL_SIZE = (1280, 720)

@@ -8,8 +8,8 @@ import cv2
 import msgspec
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.geometry import resize
 from foveate.edge.images import Image
+from foveate.edge.runtime.geometry import resize
 
 LONGEST_WAIT_S = 0.5
 MAX_SIDE = 16384

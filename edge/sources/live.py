@@ -19,7 +19,7 @@ from foveate.edge.sources import capture
 from foveate.edge.sources.capture import Reply
 from foveate.edge.sources.drivers import Camera
 from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Pause
-from foveate.edge.video import USUAL_FPS
+from foveate.edge.sources.video import USUAL_FPS
 
 ANSWER_S = 20.0  # the process answers twice a second, once Python has started
 STEADY_S = 1.0  # a connection that lasted this long resets the back-off

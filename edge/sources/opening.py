@@ -11,9 +11,9 @@ from foveate.edge.sources.drivers import USUAL_SIZE, Camera
 from foveate.edge.sources.frames import Framing, Source
 from foveate.edge.sources.live import Live
 from foveate.edge.sources.playback import Pictures, Playback
+from foveate.edge.sources.video import USUAL_FPS, Video
 from foveate.edge.telemetry.board import detect
 from foveate.edge.telemetry.sysroot import sysroot
-from foveate.edge.video import USUAL_FPS, Video
 
 FOLDER_FPS = 10.0
 MAX_FPS = 1000

@@ -11,9 +11,9 @@ from urllib.parse import quote
 import msgspec
 
 from foveate.edge.control.budget import Budget
-from foveate.edge.geometry import resize
 from foveate.edge.images import Image, encode_image
 from foveate.edge.records import Event
+from foveate.edge.runtime.geometry import resize
 from foveate.edge.view.server import Response, Routes
 
 if TYPE_CHECKING:

@@ -31,7 +31,7 @@ def _shipment(name: str, config: Path | None, source: str | None, health: str) -
         if not (source or "source" in settings):
             raise FoveateError(f'{config} names no camera. Add a line such as source = "csi://0".')
     from foveate import library
-    from foveate.edge.bundle import open_bundle
+    from foveate.edge.runtime.bundle import open_bundle
     from foveate.firmware_scripts.kit import Shipment
 
     text = config.read_text("utf-8-sig") if config else None

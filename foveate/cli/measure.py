@@ -9,7 +9,7 @@ from foveate.cli import options, output
 from foveate.edge.errors import FoveateError
 
 if TYPE_CHECKING:
-    from foveate.edge.recognizer import Recognizer
+    from foveate.edge.runtime.recognizer import Recognizer
 
 FOOTPRINT_FRAMES = 8
 

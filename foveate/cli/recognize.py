@@ -49,8 +49,8 @@ def classify(
     import msgspec
 
     from foveate import api
-    from foveate.edge.drawing import annotate
     from foveate.edge.images import read_image, write_image
+    from foveate.edge.outputs.drawing import annotate
 
     items = list(_listed(paths))
     recognizer = api.load(bundle, 1 if len(items) > 1 else threads, backend, precision)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foveate.edge.geometry import Geometry, resize
 from foveate.edge.images import Image
+from foveate.edge.runtime.geometry import Geometry, resize
 from foveate.models.cache import Cache, Columns, Table
 from foveate.models.crops import scale_of
 from foveate.models.edge_preset.model import EdgeModel

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from foveate.edge.geometry import Geometry
+from foveate.edge.runtime.geometry import Geometry
 from foveate.models.spec import DETAIL_RATIO, Switches
 
 FIXATIONS = 4

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from foveate.edge.geometry import Geometry
+from foveate.edge.runtime.geometry import Geometry
 from foveate.models import hub
 from foveate.models.cache import Table, concatenate
 from foveate.models.edge_preset import features, layout, probes

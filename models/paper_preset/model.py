@@ -7,7 +7,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.geometry import Geometry
+from foveate.edge.runtime.geometry import Geometry
 from foveate.models import crops, hub
 from foveate.models.contract import Step, StepModel
 from foveate.models.layers import CERTAINTY_CUES, Foveation, Normalize, StopHeads, certainty

@@ -22,9 +22,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import foveate
 from foveate import library
-from foveate.edge.geometry import resize
 from foveate.edge.images import find_files, read_image, write_image
-from foveate.edge.video import sample_frames
+from foveate.edge.runtime.geometry import resize
+from foveate.edge.sources.video import sample_frames
 from foveate.models import default
 
 DATA, WORK = (Path(name).resolve() for name in sys.argv[1:3])

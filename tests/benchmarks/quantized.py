@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import foveate
-from foveate.edge.bundle import open_bundle
 from foveate.edge.images import read_image
 from foveate.edge.parallel import in_parallel
-from foveate.edge.steps import observe
+from foveate.edge.runtime.bundle import open_bundle
+from foveate.edge.runtime.steps import observe
 from foveate.models import curves, folders
 
 OFFSETS = np.linspace(-0.06, 0.06, 25)

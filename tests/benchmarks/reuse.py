@@ -9,7 +9,7 @@ import numpy as np
 
 import foveate
 from foveate import library
-from foveate.edge.video import Video
+from foveate.edge.sources.video import Video
 from foveate.models.default import BASELINE
 
 CONFIDENT = 0.5, 0.7

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from foveate.edge.backends import replay
-from foveate.edge.backends.ort import Ort
-from foveate.edge.bundle import Bundle, Variant
 from foveate.edge.errors import BundleError, FoveateError
 from foveate.edge.files import cache_folder, write_bytes
 from foveate.edge.progress import log
-from foveate.edge.steps import Backend, Tensors, cumulative_costs
+from foveate.edge.runtime.backends import replay
+from foveate.edge.runtime.backends.ort import Ort
+from foveate.edge.runtime.bundle import Bundle, Variant
+from foveate.edge.runtime.steps import Backend, Tensors, cumulative_costs
 from foveate.edge.telemetry.board import detect
 from foveate.edge.telemetry.sysroot import sysroot
 
@@ -67,7 +67,7 @@ def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
             f"TensorRT needs a `jetson` bundle, and {bundle.folder} is for "
             f"`{bundle.manifest.target}`. Make one with `foveate quantize --target jetson`."
         )
-    from foveate.edge.backends.tensorrt import TensorRt
+    from foveate.edge.runtime.backends.tensorrt import TensorRt
 
     return TensorRt()
 

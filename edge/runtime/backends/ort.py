@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from foveate.edge.bundle import Bundle, Variant
 from foveate.edge.errors import BundleError
-from foveate.edge.steps import Tensors, output_name
+from foveate.edge.runtime.bundle import Bundle, Variant
+from foveate.edge.runtime.steps import Tensors, output_name
 
 
 class OrtGraph:

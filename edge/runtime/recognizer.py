@@ -10,14 +10,14 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from foveate.edge.backends.loading import load
-from foveate.edge.bundle import TauTable, open_bundle
 from foveate.edge.errors import FoveateError
-from foveate.edge.geometry import Box
 from foveate.edge.images import SHRINKS, Image, Photo, check_image
 from foveate.edge.parallel import Item, Outcome, in_parallel
 from foveate.edge.records import Guess, Result, StopReason
-from foveate.edge.steps import Belief, Steps, Veto, cumulative_costs, observe
+from foveate.edge.runtime.backends.loading import load
+from foveate.edge.runtime.bundle import TauTable, open_bundle
+from foveate.edge.runtime.geometry import Box
+from foveate.edge.runtime.steps import Belief, Steps, Veto, cumulative_costs, observe
 
 TOP_LABELS = 5
 MAX_THREADS = 256

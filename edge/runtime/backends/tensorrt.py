@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from foveate.edge.backends.cuda import Cuda, Resident
-from foveate.edge.backends.engines import Engines
-from foveate.edge.bundle import Bundle, Variant
 from foveate.edge.errors import BundleError, FoveateError
 from foveate.edge.progress import log
-from foveate.edge.steps import READ_BY_HOST, Tensors, output_name
+from foveate.edge.runtime.backends.cuda import Cuda, Resident
+from foveate.edge.runtime.backends.engines import Engines
+from foveate.edge.runtime.bundle import Bundle, Variant
+from foveate.edge.runtime.steps import READ_BY_HOST, Tensors, output_name
 
 VERSIONS = ("10", "11")
 

@@ -9,8 +9,8 @@ import msgspec
 from foveate.edge.documents import read_document
 from foveate.edge.errors import BundleError
 from foveate.edge.files import checksum
-from foveate.edge.geometry import Geometry
-from foveate.edge.steps import graph_names
+from foveate.edge.runtime.geometry import Geometry
+from foveate.edge.runtime.steps import graph_names
 
 FORMAT = 2
 TARGETS = ("cpu", "pi", "jetson")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.edge.errors import BundleError
-from foveate.edge.steps import Backend, Tensors
+from foveate.edge.runtime.steps import Backend, Tensors
 
 AIM_TOLERANCE = 0.3  # a near tie may move an aim to the next candidate crop
 STOP_RANGE = 4.0

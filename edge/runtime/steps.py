@@ -9,9 +9,9 @@ from typing import Protocol
 import numpy as np
 
 from foveate.edge.errors import BundleError
-from foveate.edge.geometry import Aim, Box, Geometry
 from foveate.edge.images import Image
 from foveate.edge.records import StopReason
+from foveate.edge.runtime.geometry import Aim, Box, Geometry
 
 Tensors = Mapping[str, np.ndarray]
 GLANCE, ENCODE = "glance", "encode"

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from foveate.edge.geometry import Box, resize
 from foveate.edge.images import Image
-from foveate.edge.recognizer import Recognizer
 from foveate.edge.records import Result
+from foveate.edge.runtime.geometry import Box, resize
+from foveate.edge.runtime.recognizer import Recognizer
 
 COLOURS = ((255, 196, 0), (0, 220, 255), (255, 110, 200), (120, 255, 120))
 WHITE, DARK = (255, 255, 255), (24, 24, 24)

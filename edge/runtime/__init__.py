@@ -1,0 +1,1 @@
+"""A bundle, and the step loop that runs it on one picture."""
