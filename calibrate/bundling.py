@@ -4,10 +4,11 @@ import hashlib
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from foveate.calibrate.export import export
-from foveate.calibrate.photos import sample_photos
+from foveate.calibrate.photos import sample_crops, sample_photos
 from foveate.calibrate.quantization import lint, precision, report, samples
 from foveate.calibrate.quantization.quantizer import Draft, Quantizer, open_graphs
 from foveate.edge.documents import atomic_folder, write_document
@@ -16,10 +17,11 @@ from foveate.edge.files import checksum
 from foveate.edge.runtime import bundle
 from foveate.edge.runtime.backends import replay
 from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
-from foveate.edge.runtime.steps import Steps
+from foveate.edge.runtime.steps import ENCODE, Steps, Tensors
+from foveate.edge.runtime.geometry import resize
 from foveate.models.backend import graph_costs, graph_inputs
 from foveate.models.checkpoint import Checkpoint
-from foveate.models.spec import Spec
+from foveate.models.spec import Spec, WordsShape
 
 OUTDATED = ("*.float*.onnx", "*.fp16*.onnx", "*.int8-*.onnx", "reference-*.npz", report.FILE)
 REFERENCE_PHOTOS = 2
@@ -48,15 +50,23 @@ def write_bundle(
     return found
 
 
-def write_uncalibrated(checkpoint: Checkpoint, out: Path) -> None:
-    """For `default` and for baselines, where there are no images to calibrate on."""
+def write_ungated(checkpoint: Checkpoint, out: Path) -> None:
+    """For the built-in models and for baselines, where the user has given no images."""
     model = checkpoint.model
     with (
         atomic_folder(out, bundle.MANIFEST, OUTDATED) as folder,
         tempfile.TemporaryDirectory() as scratch,
     ):
         exported = export(model, sample_photos(), Path(scratch))
-        choices = {name: precision.without_calibration(path) for name, path in exported.items()}
+        examples: dict[str, list[Tensors]] = {}
+        if isinstance(model.spec.shape, WordsShape):  # its image tower has outliers to smooth
+            geometry, unit = model.spec.geometry, np.ones((1, 1), np.float32)
+            crops = (resize(crop, *[geometry.crop_size] * 2) for crop in sample_crops())
+            examples[ENCODE] = [{"crop": crop[None], "scale": unit} for crop in crops]
+        choices = {
+            name: precision.in_dynamic_int8(path, examples.get(name, []))
+            for name, path in exported.items()
+        }
         name = "int8" if any(choice.int8_share for choice in choices.values()) else "float"
         draft = Draft(name, choices, checkpoint.table, {}, inherited=True)
         _write(folder, model.spec, "cpu", [draft], exported, graph_costs(model)[0])
@@ -113,6 +123,7 @@ def _write(
         target=target,
         labels=spec.labels,
         label_ids=spec.label_ids,
+        groups=spec.groups,
         preprocessing="rgb-uint8-nhwc",
         geometry=spec.geometry,
         variants=variants,

@@ -17,7 +17,7 @@ import onnxruntime
 
 from foveate.edge.control.channel import ask
 from foveate.edge.errors import FoveateError
-from foveate.edge.loop import profile
+from foveate.edge.observer import profile
 from foveate.edge.records import Finding, Status
 from foveate.edge.runtime.bundle import open_bundle
 from foveate.edge.runtime.recognizer import Recognizer

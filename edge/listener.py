@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from foveate.edge.images import Image
     from foveate.edge.records import Event, FrameResult
+    from foveate.edge.sources.frames import Frame
 
 
 class Listener:
-    def frame(self, result: FrameResult, image: Image) -> None:
-        """`image` is never changed afterwards, so it may be kept."""
+    def frame(self, result: FrameResult, frame: Frame) -> None:
+        """The frame's image is never changed afterwards, so it may be kept."""
 
     def event(self, event: Event) -> None:
         pass

@@ -1,7 +1,8 @@
-"""The camera loop: the newest frame, recognized as thoroughly as the budgets allow."""
+"""What a board has once: one model, one controller and one budget, serving its camera."""
 
 import itertools
 import math
+import statistics
 import threading
 import time
 from collections.abc import Iterator
@@ -9,42 +10,23 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from foveate.edge.backdrop import Backdrop
+from foveate.edge.camera import Camera
 from foveate.edge.control.budget import Budget, BudgetFile
 from foveate.edge.control.channel import Changes
 from foveate.edge.control.controller import Controller, Spent
-from foveate.edge.control.costs import StepCosts
 from foveate.edge.control.plant import PowerModel
 from foveate.edge.images import Image
 from foveate.edge.listener import Listener
-from foveate.edge.progress import log
-from foveate.edge.records import Event, FrameResult, PowerSource, Status, StopReason
+from foveate.edge.observer import Observer, Work, profile
+from foveate.edge.records import Event, FrameResult, PowerSource, Status
 from foveate.edge.runtime.recognizer import Recognizer, check_tau
-from foveate.edge.runtime.steps import Steps
-from foveate.edge.scene import Scene
 from foveate.edge.sources.frames import Frame, Pause, Source
-from foveate.edge.tally import Tally
 from foveate.edge.telemetry.monitor import Monitor
 from foveate.edge.telemetry.power_modes import fitting_mode
-from foveate.edge.visits import Reporting, Visits
+from foveate.edge.tracking.visits import Reporting
 
-PROFILE_RUNS = 3
 LOADING_S = 0.5
-
-
-def profile(steps: Steps) -> StepCosts:
-    """Times the steps on this device, which also warms them up."""
-    frame, runs = np.full((480, 640, 3), 128, np.uint8), []
-    for _ in range(PROFILE_RUNS):
-        started = time.perf_counter()
-        belief = steps.glance(frame)
-        glanced = time.perf_counter()
-        if steps.geometry.max_fixations:
-            steps.fixate(frame, belief)
-        runs.append((1000 * (glanced - started), 1000 * (time.perf_counter() - glanced)))
-    return StepCosts(*np.min(runs, axis=0).tolist())
 
 
 class Loop:
@@ -66,12 +48,9 @@ class Loop:
     ) -> None:
         """With a `state_folder`, live changes of the budget outlast the process."""
         self.recognizer, self.source, self._duration_s = recognizer, source, duration_s
-        self.reporting, self._reuse = reporting or Reporting(), reuse
-        self._visits = Visits(recognizer.labels, self.reporting)
+        self.camera = Camera(source, recognizer, reporting or Reporting(), reuse)
         self._saved = BudgetFile(state_folder) if state_folder else None
         self.budget = budget.changed(self._saved.read() if self._saved else {})
-        self._scene = Scene(recognizer.steps, reuse)
-        self._backdrop = Backdrop(self.reporting.backdrop)
         tau, costs = tau and check_tau(tau), profile(recognizer.steps)
         self._monitor = Monitor(lambda: time.process_time() + source.cpu_s)
         board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
@@ -82,16 +61,13 @@ class Loop:
         self.controller = Controller(
             recognizer.table, fixations, costs, power, source.period_s, tau
         )
+        self._observer = Observer(recognizer.steps, self.controller)
         self._stop, self._lock = threading.Event(), threading.Lock()
         self._listeners: list[Listener] = []
         self.cleanup = ExitStack()  # is unwound last, once the camera and the outputs are closed
-        self.latest: tuple[FrameResult, Image] | None = None  # None while the camera is down
-        self.scene_s, self.is_empty = 0.0, False  # of the latest frame
         self._ends = math.inf
         self.view: str | None = None
         self.incomplete = False  # an output lost something of a file that was to be read whole
-        self._fault: str | None = None
-        self._tally, self._last_number = Tally(), -1
         self._watts: float | None = None
         self._sensed = time.monotonic()
         self.change_budget({})
@@ -99,8 +75,8 @@ class Loop:
     @property
     def image(self) -> Image:
         """The frame of the latest result."""
-        assert self.latest is not None
-        return self.latest[1]
+        assert self.camera.latest is not None
+        return self.camera.latest[1].image
 
     def listen(self, listener: Listener) -> None:
         self._listeners.append(listener)
@@ -115,7 +91,8 @@ class Loop:
                 steps.callback(listener.close)
             steps.callback(self._monitor.close)
             steps.callback(self.source.close)
-            self._announce(self._visits.finish())
+            steps.callback(self._observer.close)
+            self._announce(self.camera.finish())
 
     def stop(self) -> None:
         self._stop.set()
@@ -139,12 +116,13 @@ class Loop:
 
     def _run(self) -> Iterator[FrameResult | Event]:
         ended, cpu_s = time.monotonic(), time.thread_time()
-        captured, self._ends = -math.inf, min(self._ends, ended + (self._duration_s or math.inf))
+        self._ends = min(self._ends, ended + (self._duration_s or math.inf))
         while not self._stop.is_set() and time.monotonic() < self._ends:
             fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
             interval_s = self.controller.settings.interval_s
             # Half a period early, so that the nearest frame is taken, not always a later one.
-            paced = captured + interval_s - self.source.period_s / 2 if interval_s else -math.inf
+            paced = self.camera.captured + interval_s - self.source.period_s / 2
+            paced = paced if interval_s else -math.inf
             if (frame := self.source.next(max(fresh_since, paced), self._stop)) is None:
                 break
             for listener in self._listeners:
@@ -155,12 +133,14 @@ class Loop:
                     ended = time.monotonic()  # an outage earns the budgets no credit
                 continue
             result, events = self._process(frame, ended, 1000 * (time.thread_time() - cpu_s))
-            ended, cpu_s, captured = time.monotonic(), time.thread_time(), frame.captured
+            ended, cpu_s = time.monotonic(), time.thread_time()
             for listener in self._listeners:
-                listener.frame(result, frame.image)
+                listener.frame(result, frame)
             yield from self._announce(events)
             yield result
-        yield from self._announce(self._visits.finish())
+        if not self._stop.is_set():  # an object in a file's last frames still gets its name
+            self._observer.serve(self.camera.watcher.last_subjects, time.monotonic(), math.inf)
+        yield from self._announce(self.camera.finish())
 
     def _announce(self, events: list[Event]) -> list[Event]:
         for event, listener in itertools.product(events, self._listeners):
@@ -169,63 +149,66 @@ class Loop:
 
     def _lose_camera(self, fault: str) -> list[Event]:
         with self._lock:
-            was_down, self._fault, self.latest = self._fault is not None, fault, None
-            self._tally.forget()
             self._sense(time.monotonic())
-        if was_down:
-            return []
-        log.warning("%s is down: %s. Trying again.", self.source.name, fault)
-        self._scene = Scene(self.recognizer.steps, self._reuse)
-        return [*self._visits.finish(), Event(event="camera_down", time=time.time(), reason=fault)]
+            return self.camera.go_down(fault)
+
+    def _observe(self, frame: Frame) -> Work:
+        """While objects are tracked, no observation may hold up the next frame."""
+        deadline_s = (self.budget.deadline_ms or math.inf) / 1000
+        until = frame.captured + min(self.source.period_s, deadline_s)
+        subjects = self.camera.watcher.subjects
+        return self._observer.serve(
+            subjects, frame.captured, math.inf if self.camera.may_wait else until
+        )
 
     def _process(
         self, frame: Frame, last_ended: float, other_ms: float
     ) -> tuple[FrameResult, list[Event]]:
-        controller, settings = self.controller, self.controller.settings
-
-        def veto(fixations: int) -> StopReason | None:
-            if fixations >= settings.cap:
-                return "budget"
-            fits = controller.fixation_fits(1000 * (time.monotonic() - frame.captured))
-            return None if fits else "deadline"
-
+        camera, controller, settings = self.camera, self.controller, self.controller.settings
         started = time.perf_counter()
-        seen = self._scene.see(frame.image, frame.scene_s, settings.tau, veto)
-        reason, cut_short = seen.reason, seen.reason in ("budget", "deadline")
-        if reason == "tau" and seen.belief.stop_score < controller.usual_tau:
-            reason = "budget"  # only a lowered tau let it stop
-        facts = seen.belief, reason, settings.tau, started, self.source.framing.origin
-        result = self.recognizer.result(frame.image, *facts)
-        self.is_empty = self._backdrop.is_empty(seen.thumbnail, frame.scene_s)
-        events = self._visits.see(result, frame, self.is_empty, self.source.period_s)
-        if self._fault:
-            log.warning("%s is back.", self.source.name)
-            events.append(Event(event="camera_up", time=result.time))
+        camera.see(frame)
+        work = self._observe(frame)
+        events = camera.events(camera.watcher.conclude(self._observer.is_owed))
+        answer, objects = camera.answer(), camera.objects(frame, self._observer)
+        reason, latency_ms = (
+            self._observer.stop_reason(answer),
+            1000 * (time.perf_counter() - started),
+        )
+        fields = msgspec.structs.asdict(camera.describe(answer))
+        fields.update(time=time.time(), stop_reason=reason, tau=settings.tau, latency_ms=latency_ms)
         now = time.monotonic()
-        costs = result.latency_ms, other_ms, seen.glance_ms, seen.fixations_ms
+        spent = Spent(
+            interval_s=now - last_ended,
+            latency_ms=latency_ms + work.background_ms,
+            other_ms=other_ms,
+            glance_ms=statistics.fmean(work.glances_ms) if work.glances_ms else None,
+            fixations_ms=work.fixations_ms,
+            first_score=work.first_score,
+            cut_short=work.refusal is not None or camera.watcher.is_tracking,
+        )
         with self._lock:
             controller.period_s = self.source.period_s  # a camera's is only known as it runs
-            controller.record(Spent(now - last_ended, *costs, seen.first_score, cut_short))
+            controller.record(spent)
             self._sense(now)
             power_w, power_source = self._power()
-            record = FrameResult(
-                **msgspec.structs.asdict(result),
+            result = FrameResult(
+                **fields,
+                camera=camera.name,
                 frame=frame.number,
-                state=self._visits.state,
+                state=camera.watcher.state,
+                objects=objects,
                 age_ms=1000 * (now - frame.captured),
-                dropped=frame.number - self._last_number - 1,
-                reused=seen.reused,
-                new_fixations=len(seen.fixations_ms),
+                dropped=frame.number - camera.number - 1,
+                reused=not work.has_glanced_for(answer),
+                new_fixations=len(work.fixations_ms),
                 power_w=power_w,
                 power_source=power_source,
                 temperature_c=self._monitor.temperature_c,
                 budget=self.budget,
                 ruling=settings.ruling or ("deadline" if reason == "deadline" else None),
             )
-            self._tally.add(record)
-            self.latest, self._fault = (record, frame.image), None
-        self.scene_s, self._last_number = frame.scene_s, frame.number
-        return record, events
+            events += camera.record(result, frame)
+        return result, events
 
     def _sense(self, now: float) -> None:
         if reading := self._monitor.take():
@@ -238,7 +221,7 @@ class Loop:
         return self._watts, self._monitor.meter.source
 
     def status(self) -> Status:
-        controller, monitor = self.controller, self._monitor
+        controller, monitor, camera = self.controller, self._monitor, self.camera
         with self._lock:
             settings, budget, (power_w, power_source) = (
                 controller.settings,
@@ -251,8 +234,8 @@ class Loop:
                 backend=self.recognizer.backend,
                 precisions=self.recognizer.precisions,
                 source=self.source.name,
-                camera="down" if self._fault else "up" if self.latest else "starting",
-                camera_fault=self._fault,
+                camera="down" if camera.fault else "up" if camera.latest else "starting",
+                camera_fault=camera.fault,
                 view=self.view,
                 board=monitor.board.name,
                 budget=budget,
@@ -260,7 +243,7 @@ class Loop:
                 impossible=controller.nearest_possible(budget),
                 tau=settings.tau,
                 cap=settings.cap,
-                **self._tally.figures(budget, settings.ruling, power_w),
+                **camera.tally.figures(budget, settings.ruling, power_w),
                 power_source=power_source,
                 sensor_failed=monitor.failed,
                 temperature_c=monitor.temperature_c,

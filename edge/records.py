@@ -6,7 +6,7 @@ import msgspec
 
 from foveate.edge.control.budget import Budget
 
-StopReason = Literal["tau", "last_step", "budget", "deadline"]
+StopReason = Literal["tau", "last_step", "budget", "deadline", "waiting"]
 PowerSource = Literal["measured", "estimated"]
 NONE, UNCERTAIN = "none", "uncertain"
 
@@ -36,9 +36,21 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     latency_ms: float  # from decoded frame to result
 
 
+class SeenObject(msgspec.Struct, frozen=True):
+    id: str  # its visit will have the same
+    label: str  # a class, a group of classes, or `uncertain`
+    class_index: int | None
+    confidence: float
+    box: tuple[int, int, int, int]  # in frame pixels, as the fixations are
+    fixations: list[tuple[int, int, int, int]]
+    stop_reason: StopReason
+
+
 class FrameResult(Result, frozen=True, kw_only=True):
+    camera: str = ""
     frame: int
     state: str = UNCERTAIN  # the label once it is steady and confident, else `uncertain` or `none`
+    objects: list[SeenObject] = []  # the largest first
     age_ms: float  # from capture to result
     dropped: int  # frames passed over since the last result
     reused: bool  # the answer rests on an earlier frame's glance
@@ -53,6 +65,8 @@ class FrameResult(Result, frozen=True, kw_only=True):
 class Event(msgspec.Struct, kw_only=True, omit_defaults=True, dict=True):
     event: Literal["visit", "camera_down", "camera_up"]
     time: float  # Unix seconds, as are `start` and `end`
+    camera: str | None = None
+    id: str | None = None
     label: str | None = None
     class_index: int | None = None
     confidence: float | None = None
@@ -60,6 +74,8 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, dict=True):
     end: float | None = None
     duration_s: float | None = None
     frames: tuple[int, int] | None = None  # the first and the last
+    offset_s: tuple[float, float] | None = None  # its start and end within a video file
+    box: tuple[int, int, int, int] | None = None  # the object, in the snapshot
     snapshot: str | None = None  # its file, where snapshots are saved
     reason: str | None = None  # why the camera is down
     if TYPE_CHECKING:

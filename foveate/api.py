@@ -20,7 +20,7 @@ from foveate.edge.runtime.backends.loading import check_backend
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
 from foveate.edge.sources.opening import open_source
-from foveate.edge.visits import Reporting
+from foveate.edge.tracking.visits import Reporting
 from foveate.models.request import Request
 from foveate.models.spec import DESCRIPTION
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from foveate.calibrate.photos import sample_photos
 from foveate.edge.control.budget import Budget
 from foveate.edge.images import Image, write_image
-from foveate.edge.loop import Loop, profile
+from foveate.edge.loop import Loop
+from foveate.edge.observer import profile
 from foveate.edge.outputs import drawing
 from foveate.edge.records import FrameResult
 from foveate.edge.runtime.geometry import resize

@@ -73,7 +73,7 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
         log.info("Building %s, once, into %s", name, folder)
         from filelock import FileLock
 
-        from foveate.calibrate.bundling import write_bundle, write_uncalibrated
+        from foveate.calibrate.bundling import write_bundle, write_ungated
 
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
@@ -82,5 +82,5 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
                 if calibration:
                     write_bundle(loaded, calibration, folder, "cpu", MAX_DROP)
                 else:
-                    write_uncalibrated(loaded, folder)
+                    write_ungated(loaded, folder)
     return folder

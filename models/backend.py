@@ -86,4 +86,5 @@ def torch_recognizer(model: StepModel, table: TauTable) -> Recognizer:
     spec = model.spec
     gmacs, _ = graph_costs(model)
     description = f"{spec.summary()} (torch)"
-    return Recognizer(torch_steps(model), spec.labels, spec.label_ids, table, gmacs, description)
+    facts = spec.labels, spec.label_ids, table, gmacs, description
+    return Recognizer(torch_steps(model), *facts, groups=spec.groups)

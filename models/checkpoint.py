@@ -22,6 +22,7 @@ from foveate.models.spec import (
     EdgeShape,
     PaperShape,
     Spec,
+    WordsShape,
 )
 
 
@@ -31,6 +32,10 @@ class Checkpoint(NamedTuple):
 
 
 def build(spec: Spec, pretrained: bool) -> StepModel:
+    if isinstance(spec.shape, WordsShape):
+        from foveate.models.words.model import WordsModel  # transformers is slow to import
+
+        return WordsModel(spec, pretrained)
     if isinstance(spec.shape, PaperShape):
         return PaperModel(spec)
     return (EdgeModel if spec.shape.focus_encoder else StaticModel)(spec, pretrained)
@@ -49,7 +54,8 @@ def save(checkpoint: Checkpoint, folder: Path, heads_only: bool = False) -> None
     }
     folder.mkdir(exist_ok=True)
     save_file(weights, folder / WEIGHTS)
-    description = Description(FORMAT, model.spec, table, "hub" if heads_only else "stored")
+    version = FORMAT if isinstance(model.spec.shape, WordsShape) else 1
+    description = Description(version, model.spec, table, "hub" if heads_only else "stored")
     write_document(folder / DESCRIPTION, description)
     # safetensors writes for its owner alone, whatever the umask.
     (folder / WEIGHTS).chmod((folder / DESCRIPTION).stat().st_mode)

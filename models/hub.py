@@ -1,6 +1,8 @@
 """Pretrained networks, by their timm names."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import timm
@@ -19,18 +21,22 @@ def configuration(name: str) -> Any:
     return found
 
 
-def create(name: str, size: tuple[int, int], pretrained: bool) -> Any:
-    """The network for inputs of `size` (width, height)."""
-    fixed = {"img_size": size[::-1]} if configuration(name).fixed_input_size else {}
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
     try:
-        return timm.create_model(name, pretrained=pretrained, exportable=True, **fixed).eval()
+        yield
     except Exception as error:  # the hub client's errors share no narrower base class
-        if not pretrained:
-            raise
         raise FoveateError(
             f"Cannot download {name} from huggingface.co ({type(error).__name__}). Connect to "
             "the internet once, or copy a bundle or the hub's cache from another machine."
         ) from error
+
+
+def create(name: str, size: tuple[int, int], pretrained: bool) -> Any:
+    """The network for inputs of `size` (width, height)."""
+    fixed = {"img_size": size[::-1]} if configuration(name).fixed_input_size else {}
+    with downloading(name) if pretrained else nullcontext():
+        return timm.create_model(name, pretrained=pretrained, exportable=True, **fixed).eval()
 
 
 def patch_size(name: str) -> int:

@@ -8,7 +8,7 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.geometry import Geometry
 
-FORMAT = 1
+FORMAT = 2  # only a model in words needs it, so the others are still written as format 1
 DESCRIPTION = "checkpoint.json"
 WEIGHTS = "weights.safetensors"
 DETAIL_RATIO = 0.6
@@ -58,14 +58,23 @@ class PaperShape(msgspec.Struct, frozen=True, tag_field="preset", tag="paper"):
     scale_range: tuple[float, float] = (0.4, 2.5)
 
 
+class WordsShape(msgspec.Struct, frozen=True, tag_field="preset", tag="words"):
+    glance_encoder: str
+    image_text_model: str
+    phrases: int
+
+
 class Spec(msgspec.Struct, frozen=True):
-    shape: EdgeShape | PaperShape
+    shape: EdgeShape | PaperShape | WordsShape
     labels: list[str]
     geometry: Geometry
     switches: Switches = Switches()
     label_ids: list[str] = []  # other names for the labels' folders, such as WordNet ids
+    groups: dict[str, list[int]] = {}  # a name for doubt between these classes, such as `vehicle`
 
     def summary(self) -> str:
+        if isinstance(self.shape, WordsShape):
+            return f"words: {self.shape.glance_encoder}, {self.shape.image_text_model}"
         if isinstance(self.shape, EdgeShape) and self.shape.focus_encoder is None:
             return "static {} at {}x{}".format(
                 self.shape.glance_encoder, *self.geometry.glance_size

@@ -35,10 +35,24 @@ class Choice(NamedTuple):
         return OrtGraph(self.content, simulated=self.for_tensorrt)
 
 
-def without_calibration(path: Path) -> Choice:
-    """Dynamic INT8 wherever it applies. For networks that are known to bear it."""
-    rewriter = int8.Rewriter(fuse_gelu(Editable(path)), int8.PRODUCTS, {})
+def in_dynamic_int8(path: Path, examples: list[Tensors]) -> Choice:
+    """Wherever it applies, for networks that are known to bear it. `examples` may be none."""
+    graph = fuse_gelu(Editable(path))
+    calibrated = _calibrated(graph, int8.PRODUCTS, examples) if examples else None
+    rewriter = calibrated or int8.Rewriter(graph, int8.PRODUCTS, {})
     return _choice(rewriter, {layer.output for layer in rewriter.layers})
+
+
+def _calibrated(
+    graph: Editable, scheme: int8.Scheme, examples: list[Tensors]
+) -> int8.Rewriter | None:
+    if not (layers := int8.candidates(graph, scheme)):
+        return None
+    outputs = scheme.quantizes_outputs
+    activities = watch_layers(graph, layers, examples, outputs)
+    graph = smooth(graph, {layer.output for layer in layers}, activities, scheme.weight_levels)
+    activities = watch_layers(graph, int8.candidates(graph, scheme), examples, outputs, sample=True)
+    return int8.Rewriter(graph, scheme, activities)
 
 
 def _choice(rewriter: int8.Rewriter, chosen: set[str], graph: Editable | None = None) -> Choice:
@@ -110,7 +124,7 @@ class Chooser:
 
         With a `rival`, it must also be faster than that on this machine.
         """
-        if not (rewriter := self._calibrated(scheme)):
+        if not (rewriter := _calibrated(self._graph(), scheme, self.trial.examples)):
             return None
         layers, name = rewriter.layers, self.trial.name
         chosen, noises = {layer.output for layer in layers}, None
@@ -135,17 +149,6 @@ class Chooser:
                 if sum(noises[layer] for layer in chosen) <= kept_noise:
                     break
         return None
-
-    def _calibrated(self, scheme: int8.Scheme) -> int8.Rewriter | None:
-        graph, examples, outputs = self._graph(), self.trial.examples, scheme.quantizes_outputs
-        if not (layers := int8.candidates(graph, scheme)):
-            return None
-        activities = watch_layers(graph, layers, examples, outputs)
-        graph = smooth(graph, {layer.output for layer in layers}, activities, scheme.weight_levels)
-        activities = watch_layers(
-            graph, int8.candidates(graph, scheme), examples, outputs, sample=True
-        )
-        return int8.Rewriter(graph, scheme, activities)
 
     def _noises(self, rewriter: int8.Rewriter) -> dict[str, float]:
         """What each layer adds to the outputs' error, when it alone is in INT8."""

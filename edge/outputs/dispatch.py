@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.images import Image
 from foveate.edge.listener import Listener
 from foveate.edge.outputs import recording, summary
 from foveate.edge.outputs.lines import LogFile, Stdout
 from foveate.edge.outputs.outbox import Outbox
 from foveate.edge.outputs.pictures import Snapshots, ToReview
 from foveate.edge.progress import log
-from foveate.edge.records import UNCERTAIN, Event, FrameResult
+from foveate.edge.records import Event, FrameResult
+from foveate.edge.sources.frames import Frame
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
@@ -62,7 +62,7 @@ class Dispatch(Listener):
         self._quota = 1e6 * outputs.quota_mb
         self.visits: Counter[str] = Counter()
         self._counted: list[Outbox | Mqtt] = []
-        self._on_frame: list[Callable[[FrameResult, Image], object]] = []
+        self._on_frame: list[Callable[[FrameResult, Frame], object]] = []
         self._on_state: list[Callable[[FrameResult], object]] = []
         self._on_event: list[Callable[[Event], object]] = []
         self._state: str | None = None
@@ -166,17 +166,16 @@ class Dispatch(Listener):
             self._snapshots = Snapshots(Path(outputs.snapshots), self._quota)
             self._saving = self._outbox("snapshots", self._save, QUEUED_PICTURES)
 
-    def _record(self, result: FrameResult, image: Image) -> None:
-        if (slot := int(self._loop.scene_s * recording.MOST_FPS + 1e-6)) > self._slot:
+    def _record(self, result: FrameResult, frame: Frame) -> None:
+        if (slot := int(frame.scene_s * recording.MOST_FPS + 1e-6)) > self._slot:
             self._slot = slot
-            self._video.put((slot, result, image, self._loop.source.framing.origin))
+            self._video.put((slot, result, frame.image, frame.origin))
 
-    def _keep_for_review(self, result: FrameResult, image: Image) -> None:
-        is_due = self._loop.scene_s - self._reviewed_s >= REVIEW_EVERY_S
-        is_unsure = result.confidence < self._loop.reporting.min_confidence
-        if is_due and is_unsure and result.state == UNCERTAIN and not self._loop.is_empty:
-            self._reviewed_s = self._loop.scene_s
-            self._review.put((image, result.time, result.label))
+    def _keep_for_review(self, result: FrameResult, frame: Frame) -> None:
+        is_due = frame.scene_s - self._reviewed_s >= REVIEW_EVERY_S
+        if is_due and (unsure := self._loop.camera.unsure()):
+            self._reviewed_s, (picture, guess) = frame.scene_s, unsure
+            self._review.put((picture, result.time, guess))
 
     def _save(self, event: Event) -> None:
         """The file is in place before any message names it, and a full disk stops no message."""
@@ -194,9 +193,9 @@ class Dispatch(Listener):
         for receive in self._on_event:
             receive(plain)
 
-    def frame(self, result: FrameResult, image: Image) -> None:
+    def frame(self, result: FrameResult, frame: Frame) -> None:
         for receive in self._on_frame:
-            receive(result, image)
+            receive(result, frame)
         if result.state != self._state:
             self._state = result.state
             for notice in self._on_state:

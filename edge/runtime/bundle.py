@@ -77,6 +77,7 @@ class Manifest(msgspec.Struct, frozen=True):
     variants: Annotated[list[Variant], msgspec.Meta(min_length=1)]  # the lowest precision first
     checksums: dict[FileName, str]
     label_ids: list[str] = []  # other names for the labels' folders, such as WordNet ids
+    groups: dict[str, list[int]] = {}  # a name for doubt between these classes, such as `vehicle`
 
     def files(self) -> list[str]:
         """All that the variants need, besides the manifest."""
@@ -99,6 +100,8 @@ def open_bundle(folder: Path) -> Bundle:
             "`foveate quantize` makes one from a checkpoint."
         )
     manifest = read_document(folder / MANIFEST, Manifest, FORMAT)
+    if any(not 0 <= n < len(manifest.labels) for group in manifest.groups.values() for n in group):
+        raise BundleError(f"{folder} is damaged: a group has a class that the model lacks.")
     for variant in manifest.variants:
         if set(variant.graphs) != set(graph_names(manifest.geometry)):
             raise BundleError(f"{folder} is damaged: its graphs do not match its geometry.")

@@ -10,6 +10,11 @@ from foveate.edge.images import Image
 
 Pixels = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+OBJECT_MARGIN = 1.25  # times an object's longer side
+ISOLATED_MARGIN, NARROWEST = 1.15, 2.5  # the same, and its longer side over its shorter
+SMALLEST_WINDOW = 40  # pixels
+GREY = 128
+WIDE_BASE_SIDE, WIDE_SCALE = 0.5, 0.6  # a wide frame's subjects fit in crops of about this scale
 
 
 class Aim(NamedTuple):
@@ -33,6 +38,9 @@ class Box(NamedTuple):
     def shifted(self, x: int, y: int) -> "Box":
         return Box(self.x0 + x, self.y0 + y, self.x1 + x, self.y1 + y)
 
+    def clipped(self, other: "Box") -> "Box":
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
     def window(self, frame: Image) -> Image:
         return frame[self.y0 : self.y1, self.x0 : self.x1]
 
@@ -53,6 +61,7 @@ class Geometry(msgspec.Struct, frozen=True):
     base_side: Share = 112 / 288  # of the frame's shorter side, at s = 1
     detail_ratio: Share | None = None  # side of the inner detail crop, where there is one
     photo_crop: Share | None = None  # photographs are cut to this central square first
+    isolates: bool = False  # a tracked object is shown by itself, on grey
 
     def region(self, photo: Image) -> Box:
         """The part of a photograph that the model is published to look at."""
@@ -60,6 +69,45 @@ class Geometry(msgspec.Struct, frozen=True):
         if self.photo_crop is None:
             return Box(0, 0, width, height)
         return _square(photo, 0.5, 0.5, self.photo_crop)
+
+    @property
+    def reads_close_ups(self) -> bool:
+        """Otherwise it was trained to find small subjects in wide frames."""
+        return self.photo_crop is not None or self.base_side > WIDE_BASE_SIDE
+
+    def window(self, frame: Image, box: Box) -> Box:
+        """The part of a frame that shows an object as large as the model's subjects were."""
+        width, height = box.side, box.y1 - box.y0
+        if self.isolates:
+            least = max(ISOLATED_MARGIN * max(width, height) / NARROWEST, SMALLEST_WINDOW)
+            sides = [max(ISOLATED_MARGIN * side, least) for side in (width, height)]
+        else:
+            side = max(OBJECT_MARGIN * max(width, height), SMALLEST_WINDOW)
+            side /= 1 if self.reads_close_ups else WIDE_SCALE * self.base_side
+            sides = [side * length / min(self.glance_size) for length in self.glance_size]
+        rows, columns = frame.shape[:2]
+        across, down = min(round(sides[0]), columns), min(round(sides[1]), rows)
+        x = min(max((box.x0 + box.x1 - across) // 2, 0), columns - across)
+        y = min(max((box.y0 + box.y1 - down) // 2, 0), rows - down)
+        return Box(x, y, x + across, y + down)
+
+    def show(self, frame: Image, window: Box) -> tuple[Image, tuple[int, int]]:
+        """The picture that the steps are given, and its top left corner in the frame."""
+        if not self.isolates:
+            return window.window(frame), window[:2]
+        picture = squared(window.window(frame))
+        x, y = ((len(picture) - side) // 2 for side in (window.side, window.y1 - window.y0))
+        return picture, (window.x0 - x, window.y0 - y)
+
+    def aim_at(self, window: Box, box: Box) -> Aim | None:
+        """At an object in its window, where the policy might go to another. None in a close-up."""
+        if self.reads_close_ups:
+            return None
+        width, height = window.side, window.y1 - window.y0
+        side = min(OBJECT_MARGIN * max(box.side, box.y1 - box.y0), width, height)
+        u = ((box.x0 + box.x1 - side) / 2 - window.x0) / max(width - side, 1)
+        v = ((box.y0 + box.y1 - side) / 2 - window.y0) / max(height - side, 1)
+        return Aim(u, v, side / (self.base_side * min(width, height)))
 
     def place(self, frame: Image, aim: Aim) -> Box:
         return _square(frame, aim.u, aim.v, aim.s * self.base_side)
@@ -78,6 +126,13 @@ class Geometry(msgspec.Struct, frozen=True):
 
     def cut(self, frame: Image, box: Box) -> Image:
         return resize(box.window(frame), self.crop_size, self.crop_size)
+
+
+def squared(picture: Image) -> Image:
+    """In the middle of a grey square."""
+    down, across = (max(picture.shape[:2]) - side for side in picture.shape[:2])
+    borders = down // 2, down - down // 2, across // 2, across - across // 2
+    return cv2.copyMakeBorder(picture, *borders, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
 
 
 def _square(frame: Image, u: float, v: float, share: float) -> Box:

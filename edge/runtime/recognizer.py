@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,6 +45,7 @@ class Recognizer:
     threads: int = 1
     backend: str = "torch"
     precisions: dict[str, str] = field(default_factory=dict)  # of each graph
+    groups: dict[str, list[int]] = field(default_factory=dict)
 
     @classmethod
     def from_bundle(
@@ -66,6 +67,7 @@ class Recognizer:
             threads,
             runtime.name,
             {name: graph.precision for name, graph in variant.graphs.items()},
+            manifest.groups,
         )
 
     @property
@@ -89,7 +91,9 @@ class Recognizer:
         region = self.steps.geometry.region(photo)
         frame = region.window(photo)
         belief, reason = observe(self.steps, frame, self.steps.glance(frame), tau, veto)
-        return self.result(frame, belief, reason, tau, started, region[:2])
+        boxes = [box.shifted(*region[:2]) for box in belief.boxes]
+        scales = [self.steps.geometry.scale(frame, box) for box in belief.boxes]
+        return self.result(belief, boxes, scales, reason, tau, started)
 
     def _classify_shrunk(self, photo: Photo, tau: float) -> Result | None:
         """A large JPEG, decoded at a half or less. None once a fixation needs finer pixels."""
@@ -124,12 +128,12 @@ class Recognizer:
 
     def result(
         self,
-        frame: Image,
         belief: Belief,
+        fixations: Sequence[Box],
+        scales: Sequence[float],
         reason: StopReason,
         tau: float,
         started: float,
-        origin: tuple[int, int] = (0, 0),
     ) -> Result:
         probabilities = belief.probabilities
         count = min(TOP_LABELS, len(probabilities))
@@ -144,8 +148,8 @@ class Recognizer:
             class_index=top[0].class_index,
             confidence=top[0].confidence,
             top=top,
-            fixations=[box.shifted(*origin) for box in belief.boxes],
-            scales=[self.steps.geometry.scale(frame, box) for box in belief.boxes],
+            fixations=[*fixations],
+            scales=list(scales),
             stop_scores=[step.stop_score for step in belief.history()],
             stop_reason=reason,
             tau=tau,

@@ -124,14 +124,17 @@ class Steps:
 Veto = Callable[[Belief], StopReason | None]
 
 
+def stop_reason(belief: Belief, geometry: Geometry, tau: float) -> StopReason | None:
+    """The stop rule. None where it asks for another fixation."""
+    if len(belief.boxes) >= geometry.max_fixations:
+        return "last_step"
+    return "tau" if belief.stop_score >= tau else None
+
+
 def observe(
     steps: Steps, frame: Image, belief: Belief, tau: float, veto: Veto | None = None
 ) -> tuple[Belief, StopReason]:
     """Fixate until the stop score reaches tau, the steps run out, or `veto` gives a reason."""
-    while len(belief.boxes) < steps.geometry.max_fixations:
-        if belief.stop_score >= tau:
-            return belief, "tau"
-        if veto and (reason := veto(belief)):
-            return belief, reason
+    while not (reason := stop_reason(belief, steps.geometry, tau) or (veto and veto(belief))):
         belief = steps.fixate(frame, belief)
-    return belief, "last_step"
+    return belief, reason

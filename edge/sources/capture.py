@@ -20,7 +20,7 @@ import numpy as np
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.sources.drivers import OPEN_TIMEOUT_S, Camera, Unavailable, open_driver
-from foveate.edge.sources.frames import LONGEST_WAIT_S
+from foveate.edge.sources.frames import LONGEST_WAIT_S, Size
 
 STALL_S, STALL_PERIODS = 3.0, 4
 FIRST_RETRY_S, LAST_RETRY_S = 0.2, 1.5
@@ -34,7 +34,7 @@ class Reply(msgspec.Struct):
     fault: str = ""
     number: int = 0
     captured: float = 0.0
-    shape: tuple[int, ...] = ()  # of the RGB pixels in the shared file
+    size: Size = (0, 0)  # of the whole frame. The shared file has its region, in RGB
     period_s: float | None = None
     cpu_s: float = 0.0
 
@@ -44,6 +44,7 @@ class _Drain:
 
     def __init__(self, camera: Camera) -> None:
         self._camera, self._news, self._stop = camera, threading.Condition(), threading.Event()
+        self._framing = camera.framing
         self._trouble: Reply | None = None
         self._newest: tuple[int, float, np.ndarray] | None = None
         self._not_before, self._period_s = -math.inf, 0.0
@@ -108,14 +109,17 @@ class _Drain:
         if newest is None:
             return self._trouble or Reply("wait")
         number, captured, pixels = newest
+        pixels = self._framing.orient(pixels)
+        size = pixels.shape[1], pixels.shape[0]
         try:
-            pixels = self._camera.framing.apply(pixels)
+            self._framing = self._framing.pinned(size)
         except FoveateError as error:
             return Reply("refused", str(error))
+        pixels = self._framing.place(size)[0].window(pixels)
         rgb = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if pixels.ndim == 2 else cv2.COLOR_BGR2RGB)
         os.pwrite(shared, rgb.data, 0)
         period_s = self._period_s if number >= 10 else None
-        return Reply("frame", "", number, captured, rgb.shape, period_s)
+        return Reply("frame", "", number, captured, size, period_s)
 
     def close(self) -> None:
         self._stop.set()

@@ -1,18 +1,22 @@
 """What every source gives, and how its pictures are sized, turned and cut."""
 
+import math
 import re
 import threading
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import msgspec
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
-from foveate.edge.runtime.geometry import resize
+from foveate.edge.runtime.geometry import Box, resize
 
 LONGEST_WAIT_S = 0.5
-MAX_SIDE = 16384
+MAX_SIDE, MAX_MASKS = 16384, 256
+Corners = tuple[int, int, int, int]  # x0, y0, x1, y1
+Size = tuple[int, int]  # width, height
 _TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
 
@@ -21,6 +25,9 @@ class Frame(NamedTuple):
     image: Image
     captured: float  # on time.monotonic
     scene_s: float  # on the scene's own clock, which a file keeps however fast it is played
+    origin: tuple[int, int] = (0, 0)  # of `image` in the whole frame, where a region is cut out
+    masks: tuple[Box, ...] = ()  # areas of `image` to ignore
+    offset_s: float | None = None  # within a video file
 
 
 class Pause(NamedTuple):
@@ -32,52 +39,81 @@ class Pause(NamedTuple):
 class Framing(msgspec.Struct, frozen=True):
     """Applied in this order."""
 
-    size: tuple[int, int] | None = None  # asked of a camera; larger frames are shrunk to fit
+    size: Size | None = None  # asked of a camera; larger frames are shrunk to fit
     rotate: int = 0  # degrees, clockwise
-    roi: tuple[int, int, int, int] | None = None  # x0, y0, x1, y1
+    roi: Corners | None = None
+    masks: tuple[Corners, ...] = ()  # areas to ignore, in the same pixels as `roi`
+    reference: Size | None = None  # of the frame that those pixels count in. Default: the first's
 
     def __post_init__(self) -> None:
         if self.size and not all(0 < side <= MAX_SIDE for side in self.size):
             raise FoveateError(f"Each side of the size must be 1 to {MAX_SIDE} pixels.")
         if self.rotate not in (0, *_TURNS):
             raise FoveateError(f"The rotation must be 0, 90, 180 or 270, not {self.rotate}.")
-        if self.roi and not (0 <= self.roi[0] < self.roi[2] and 0 <= self.roi[1] < self.roi[3]):
-            raise FoveateError("The region is two corners, x0,y0,x1,y1, with the top left first.")
+        if len(self.masks) > MAX_MASKS:
+            raise FoveateError(f"The limit is {MAX_MASKS} masks.")
+        for name, (x0, y0, x1, y1) in self._areas():
+            if not (0 <= x0 < x1 and 0 <= y0 < y1):
+                raise FoveateError(f"A {name} is two corners, x0,y0,x1,y1, the top left first.")
+
+    def _areas(self) -> list[tuple[str, Corners]]:
+        return [*([("region", self.roi)] if self.roi else []), *(("mask", m) for m in self.masks)]
 
     @classmethod
-    def parse(cls, size: str | None, rotate: int, roi: str | None) -> "Framing":
-        def numbers(text: str | None, count: int, example: str) -> tuple | None:
-            if text is None:
-                return None
+    def parse(
+        cls, size: str | None, rotate: int, roi: str | None, masks: Sequence[str] = ()
+    ) -> "Framing":
+        def numbers(text: str, count: int = 4, example: str = "100,50,740,530") -> Any:
             parts = re.split(r"[\s,xX\u00d7]+", text.strip("[]() "))
             if len(parts) != count or not all(re.fullmatch("[0-9]{1,6}", part) for part in parts):
                 raise FoveateError(f"Cannot read {text!r}. Write it in pixels, like {example}.")
             return tuple(map(int, parts))
 
-        return cls(numbers(size, 2, "1280x720"), rotate % 360, numbers(roi, 4, "100,50,740,530"))
+        return cls(
+            None if size is None else numbers(size, 2, "1280x720"),
+            rotate % 360,
+            None if roi is None else numbers(roi),
+            tuple(map(numbers, masks)),
+        )
 
-    @property
-    def origin(self) -> tuple[int, int]:
-        return self.roi[:2] if self.roi else (0, 0)
-
-    def apply(self, image: Image) -> Image:
+    def orient(self, image: Image) -> Image:
         rows, columns = image.shape[:2]
         if self.size and (zoom := min(self.size[0] / columns, self.size[1] / rows)) < 1:
             image = resize(image, max(1, round(columns * zoom)), max(1, round(rows * zoom)))
-        if self.rotate:
-            image = cv2.rotate(image, _TURNS[self.rotate])
-        if self.roi is None:
-            return image
-        (x0, y0, x1, y1), (rows, columns) = self.roi, image.shape[:2]
-        if x1 > columns or y1 > rows:
-            raise FoveateError(f"The region {x0},{y0},{x1},{y1} leaves the {columns}x{rows} frame.")
-        return image[y0:y1, x0:x1]
+        return cv2.rotate(image, _TURNS[self.rotate]) if self.rotate else image
+
+    def pinned(self, size: Size) -> "Framing":
+        """With a reference, so that its areas keep their place at any later resolution."""
+        if self.reference:
+            return self
+        for name, (x0, y0, x1, y1) in self._areas():
+            x, y = (x1, y1) if name == "region" else (x0 + 1, y0 + 1)  # a mask may reach beyond
+            if x > size[0] or y > size[1]:
+                raise FoveateError(
+                    f"The {name} {x0},{y0},{x1},{y1} leaves the {size[0]}x{size[1]} frame."
+                )
+        return msgspec.structs.replace(self, reference=size)
+
+    def place(self, size: Size) -> tuple[Box, tuple[Box, ...]]:
+        """In an oriented frame of `size`: what is kept, and the masks within that."""
+        reference = self.reference or size
+
+        def scaled(corners: Corners) -> Box:
+            x0, y0, x1, y1 = (
+                min(edge * size[axis % 2] / reference[axis % 2], size[axis % 2])
+                for axis, edge in enumerate(corners)
+            )
+            return Box(int(x0), int(y0), math.ceil(x1), math.ceil(y1))
+
+        kept = scaled(self.roi) if self.roi else Box(0, 0, *size)
+        inside = (scaled(mask).shifted(-kept.x0, -kept.y0) for mask in self.masks)
+        return kept, tuple(Box(*(max(edge, 0) for edge in mask)) for mask in inside)
 
 
 class Source(Protocol):
     name: str  # without passwords
     period_s: float
-    framing: Framing
+    is_video: bool  # a folder's pictures may have nothing to do with each other
     every_frame: bool  # nothing is dropped, so outputs may make the loop wait
 
     @property

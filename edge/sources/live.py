@@ -80,11 +80,11 @@ class _Process:
 
 
 class Live:
-    unreadable, every_frame = 0, False
+    unreadable, every_frame, is_video = 0, False, True
 
     def __init__(self, name: str, camera: Camera, wait: bool) -> None:
         """Without `wait`, a camera that is missing at the start is an error."""
-        self.name, self.framing, self._camera, self._wait = name, camera.framing, camera, wait
+        self.name, self._camera, self._wait = name, camera, wait
         self.period_s = self._own_period_s = 1 / (camera.fps or USUAL_FPS)
         self._process: _Process | None = _Process()  # it starts while the model loads
         self._fault: str | None = None
@@ -111,6 +111,9 @@ class Live:
         reply = self._process.ask(self._camera, not_before)
         if reply.kind == "refused":
             raise FoveateError(hide(reply.fault))
+        if reply.kind == "frame" and not self._camera.framing.reference:
+            framing = self._camera.framing.pinned(reply.size)  # for the processes that follow
+            self._camera = msgspec.structs.replace(self._camera, framing=framing)
         if reply.kind != "wait":
             self._fault = hide(reply.fault).rstrip(".") or None
         return reply
@@ -140,7 +143,9 @@ class Live:
         self._taken, self._connected = reply.captured, min(self._connected, reply.captured)
         number = self._first_number + reply.number
         self._next_number = number + 1
-        return Frame(number, self._process.pixels(reply.shape), reply.captured, reply.captured)
+        kept, masks = self._camera.framing.place(reply.size)
+        image = self._process.pixels((kept.y1 - kept.y0, kept.x1 - kept.x0, 3))
+        return Frame(number, image, reply.captured, reply.captured, kept[:2], masks)
 
     def close(self) -> None:
         if process := self._process:

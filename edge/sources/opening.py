@@ -72,7 +72,7 @@ def _playback(
         return Playback(name, lambda: Pictures(paths), fps or FOLDER_FPS, *options)
     video = Video(path)
     video.close()
-    return Playback(name, lambda: Video(path), fps or video.fps, *options)
+    return Playback(name, lambda: Video(path), fps or video.fps, *options, video.fps)
 
 
 def open_source(

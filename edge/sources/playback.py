@@ -49,11 +49,15 @@ class Playback:
         loop: bool = False,
         every_frame: bool = False,
         framing: Framing | None = None,
+        file_fps: float | None = None,
     ) -> None:
-        self.name, self.period_s, self.framing = name, 1 / fps, framing or Framing()
+        """`file_fps` is the rate that a video file was recorded at."""
+        self.name, self.period_s, self._framing = name, 1 / fps, framing or Framing()
+        self._file_fps = file_fps
         self._coming: Frame | None = None
         self._open_clip, self._loop, self.every_frame = open_clip, loop, every_frame
         self._clip = open_clip()
+        self.is_video = not isinstance(self._clip, Pictures)
         self._start: float | None = None
         self._position = self._lap_start = 0
         self._named: set[str] = set()
@@ -86,9 +90,14 @@ class Playback:
             return None
         index = self._position - 1
         due = not_before if self.every_frame else start + index * self.period_s
-        image = self.framing.apply(image)
+        image = self._framing.orient(image)
+        size = image.shape[1], image.shape[0]
+        self._framing = self._framing.pinned(size)
+        kept, masks = self._framing.place(size)
+        offset_s = round((index - self._lap_start) / self._file_fps, 3) if self._file_fps else None
         # Decoding stands in for the camera, so a frame is no older than its decoding.
-        return Frame(index, image, max(due, time.monotonic()), index * self.period_s)
+        times = max(due, time.monotonic()), index * self.period_s
+        return Frame(index, kept.window(image), *times, kept[:2], masks, offset_s)
 
     def _read(self, wanted: int) -> Image | None:
         while True:

@@ -77,13 +77,13 @@ class Pages:
     def _frame(self, query: dict[str, str], _: bytes) -> Response:
         """The newest frame other than `seen`. Its result comes with it, so the two always match."""
         patience, seen = time.monotonic() + FRAME_WAIT_S, int(query.get("seen", -1))
-        while not (latest := self._loop.latest) or latest[0].frame == seen:
+        while not (latest := self._loop.camera.latest) or latest[0].frame == seen:
             if time.monotonic() > patience:
                 return Response(b"", status=204)
             time.sleep(FRAME_POLL_S)
-        result, image = latest
+        result, image = latest[0], latest[1].image
         if not (encoded := self._encoded) or encoded[0] != result.frame:
-            place = [*self._loop.source.framing.origin, *image.shape[1::-1]]
+            place = [*latest[1].origin, *image.shape[1::-1]]
             described = quote(msgspec.json.encode({"result": result, "place": place}))
             content = encode_image(_shrunk(image, FRAME_SIDE), ".jpg", quality=80)
             encoded = result.frame, Response(content, JPEG, headers={"X-Frame": described})

@@ -27,8 +27,11 @@ def settings_in(config: Path) -> dict[str, Any]:
     names = [name for name in inspect.signature(run).parameters if name != "config"]
     settings: dict[str, Any] = {}
     for name, value in read_config(config, names).items():
-        texts = [str(item) for item in (value if isinstance(value, list) else [value])]
-        settings[name] = texts if name == "ignore" else ",".join(texts)
+        items = value if isinstance(value, list) else [value]
+        texts = [str(item) for item in items]
+        if name == "mask" and all(isinstance(item, int) for item in items):
+            texts = [",".join(texts)] if texts else []  # the four numbers of a single mask
+        settings[name] = texts if name in ("ignore", "mask") else ",".join(texts)
     return settings
 
 
@@ -82,16 +85,22 @@ def run(
     size: Annotated[str | None, _camera("Such as 1280x720.")] = None,
     rotate: Annotated[int, _camera("Clockwise: 90, 180 or 270.")] = 0,
     roi: Annotated[str | None, _camera("Look only at x0,y0,x1,y1, in pixels.")] = None,
+    mask: Annotated[list[str] | None, _camera("Ignore x0,y0,x1,y1; repeatable.")] = None,
     wait: Annotated[bool, _camera("Wait for a camera that is not there yet.", "--wait")] = False,
     loop: Annotated[bool, _camera("Start a file or folder again at its end.", "--loop")] = False,
     every_frame: Annotated[
         bool, _camera("Drop no frame of a file, and wait for none.", "--every-frame")
     ] = False,
     min_confidence: Annotated[float, _events("Under this, the state is `uncertain`.")] = 0.6,
-    smoothing: Annotated[str, _events("Also the shortest visit.")] = "1s",
+    smoothing: Annotated[
+        str | None, _events("The shortest visit. Default: 0.25s; 1s for a whole frame.")
+    ] = None,
     gap: Annotated[str, _events("An absence that ends a visit.")] = "2s",
     ignore: Annotated[list[str] | None, _events("A label that means `none`; repeatable.")] = None,
-    backdrop: Annotated[bool, _events("Take a picture that never changes as `none`.")] = True,
+    whole_frame: Annotated[
+        bool, _events("Name the scene, not the objects in it.", "--whole-frame")
+    ] = False,
+    backdrop: Annotated[bool, _events("--no-backdrop is --whole-frame.", hidden=True)] = True,
     events: Annotated[str | None, _output("Append each event to this file; - for stdout.")] = None,
     jsonl: Annotated[str | None, _output("Append each frame's result; - for stdout.")] = None,
     mqtt: Annotated[str | None, _output("Such as mqtt://user:${PASSWORD}@broker/garden.")] = None,
@@ -107,12 +116,13 @@ def run(
         str | None, _output("Needed beyond loopback.", envvar="FOVEATE_TOKEN", show_default=False)
     ] = None,
 ) -> None:
-    """Recognize live, within budgets: foveate run default 0 --power 7W --view"""
+    """Recognize live, within budgets: foveate run common 0 --power 7W --view"""
     budget, seconds = Budget.parse(power, latency, deadline, max_temp), units.DURATION.parse
     duration_s = None if duration is None else seconds(duration)
     from foveate import api
 
-    rules = min_confidence, seconds(smoothing), seconds(gap), tuple(ignore or ()), backdrop
+    shortest_s = None if smoothing is None else seconds(smoothing)
+    rules = min_confidence, shortest_s, seconds(gap), tuple(ignore or ()), backdrop, whole_frame
     files = jsonl, events, snapshots, save_uncertain, video, units.SIZE.parse(quota)
     receivers = mqtt, webhook, metrics, view_address if view else None, token
     camera = None
@@ -135,7 +145,7 @@ def run(
             precision=precision,
             state_dir=state_dir,
             wait=wait,
-            framing=api.Framing.parse(size, rotate, roi),
+            framing=api.Framing.parse(size, rotate, roi, mask or ()),
             reporting=api.Reporting(*rules),
             outputs=api.Outputs(*files, *receivers, summary=True),
         )

@@ -1,0 +1,1 @@
+"""From frames to visits: motion, tracks, the scheduler. None touches a clock, file or thread."""

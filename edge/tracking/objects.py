@@ -1,0 +1,227 @@
+"""The objects before one camera: when each is worth a look, and which of them are visits."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from foveate.edge.records import NONE
+from foveate.edge.runtime.geometry import Box, Geometry
+from foveate.edge.sources.frames import Frame
+from foveate.edge.tracking.blobs import Blob, Salience
+from foveate.edge.tracking.motion import Motion
+from foveate.edge.tracking.regions import Region
+from foveate.edge.tracking.subjects import Answer, Subject, View
+from foveate.edge.tracking.tracker import Tracker
+from foveate.edge.tracking.tracks import Track
+from foveate.edge.tracking.visits import NOTHING, Moment, Name, Naming, Reporting, Visit
+
+SHORTEST_VISIT_S = 0.25
+SCENERY_S = 300.0  # an object that has not moved for this long, such as a parked car, is scenery
+TRIAL_S = 1.0  # for which the background does not learn a new track
+MOST_RETRIES = 2  # for what travels on after it was found to be nothing
+ENTERING_S = 1.0  # the longest wait for an object to come into full view
+STILL_GROWING = 1.2
+NEXT_VIEW_S = 0.2  # between the frames of two fixations, doubled after each
+REGROWN = 2.5  # times its area when it was named: it is then named afresh
+REMEMBERED_NUISANCES = 64
+
+
+@dataclass(eq=False)
+class Object:
+    id: str
+    track: Track
+    first: Moment
+    last: Moment
+    subject: Subject = field(default_factory=lambda: Subject(moves=True))
+    box: Box | None = None  # where it was last seen
+    name: Name | None = None  # None until an answer can be acted on
+    answer: Answer | None = None  # that the name is from
+    best: tuple[float, View] | None = None  # its best view since it was last observed
+    retries: int = 0
+    area: float = 0.0
+    glanced: Region | None = None  # where it was at its glance
+    due_s: float = 0.0  # when it may have another view
+
+    @property
+    def is_nothing(self) -> bool:
+        return self.name is not None and self.name.label == NONE
+
+
+class Objects:
+    def __init__(
+        self,
+        motion: Motion,
+        geometry: Geometry,
+        naming: Naming,
+        reporting: Reporting,
+        ids: Iterator[str],
+    ) -> None:
+        self._motion, self._geometry, self._ids = motion, geometry, ids
+        self.shortest_s = reporting.smoothing_s or SHORTEST_VISIT_S
+        self._naming, self._gap_s = naming, reporting.gap_s
+        self._tracker = Tracker(min(self.shortest_s, SHORTEST_VISIT_S))
+        self._objects: dict[Track, Object] = {}
+        self._nuisances: deque[tuple[Region, np.ndarray]] = deque(maxlen=REMEMBERED_NUISANCES)
+        self._opening: Moment | None = None  # when the background was first seen
+
+    def __iter__(self) -> Iterator[Object]:
+        return iter(self._objects.values())
+
+    def occupied(self, now_s: float) -> list[Region]:
+        """Where the background must not learn."""
+        return [
+            one.track.expected(now_s).grown(3)
+            for one in self
+            if one.track.is_visible
+            and (one.track.is_confirmed or one.track.seen_s < TRIAL_S)
+            and (not one.is_nothing or one.track.has_travelled)
+        ]
+
+    def follow(self, blobs: list[Blob], frame: Frame, now: Moment, seconds: float) -> None:
+        if self._opening is None or self._motion.is_new:
+            self._opening = now
+        self._tracker.update(blobs, self._motion.bounds, now.scene_s, seconds)
+        if found := self._motion.found:
+            self._tracker.confirm(partial(Salience.of, found))
+        for track in self._tracker.tracks:
+            if track not in self._objects:
+                self._objects[track] = Object(next(self._ids), track, now, now)
+        for one in [one for one in self if one.track not in self._tracker.tracks]:
+            del self._objects[one.track]
+            if whole := one.track.whole():
+                self._merge(one, self._objects.get(whole))
+        for one in self:
+            if one.track.is_visible:
+                self._see(one, frame, now)
+            self._offer(one, now.scene_s)
+        for ghost in self._motion.ghosts:
+            self._backdate(ghost, now)
+
+    def _merge(self, piece: Object, whole: Object | None) -> None:
+        if whole is None:
+            return
+        if piece.name and piece.name.is_visitor and not (whole.name and whole.name.is_visitor):
+            piece.track, piece.last = whole.track, max(piece.last, whole.last)
+            self._objects[whole.track] = piece
+        elif piece.track.is_confirmed:
+            whole.first = min(whole.first, piece.first)
+
+    def _backdate(self, ghost: Region, now: Moment) -> None:
+        """Whoever leaves a ghost behind was part of the background, and so there from its start."""
+        assert self._opening is not None
+        if now.scene_s - self._opening.scene_s > SCENERY_S:
+            return
+        for one in self:
+            track = one.track
+            if not track.has_entered and track.origin.overlap(ghost) > 0.3 and track.is_like(ghost):
+                one.first = min(one.first, self._opening)
+
+    def _see(self, one: Object, frame: Frame, now: Moment) -> None:
+        track = one.track
+        one.last, one.box = now, self._motion.in_frame(track.region, frame.image)
+        quality = track.region.area * (0.4 if track.is_cut else 1) * (0.1 if track.is_shared else 1)
+        if one.best is None or quality >= one.best[0]:
+            window = self._geometry.window(frame.image, one.box)
+            aim = self._geometry.aim_at(window, one.box)
+            one.best = quality, View(frame.image, one.box, window, frame.origin, aim)
+
+    def _offer(self, one: Object, now_s: float) -> None:
+        """Gives the subject a view, if one is worth an observation now."""
+        track, subject = one.track, one.subject
+        is_growing = track.is_visible and track.region.area > STILL_GROWING * one.area
+        one.area = track.region.area
+        if not track.is_confirmed or self._is_piece(track) or one.best is None:
+            return
+        if one.glanced and track.is_visible and not is_growing and self._has_changed(one):
+            subject.restart(keep_answer=not one.is_nothing)
+            one.glanced, one.retries = None, one.retries + 1
+        if one.glanced is None:
+            waits = (is_growing or track.is_cut) and track.seen_s < ENTERING_S
+            if waits and track.is_visible and not track.is_leaving:
+                return
+            one.glanced, subject.nuisances = track.region, self._nuisances_for(one)
+        elif subject.view or (track.is_visible and now_s < one.due_s):
+            return
+        fixations = len(subject.progress.scales) if subject.progress else 0
+        # The view is kept in case no other comes, but the next one replaces it.
+        subject.view, one.best = one.best[1], (0, one.best[1])
+        one.due_s = now_s + NEXT_VIEW_S * 2**fixations
+
+    def _nuisances_for(self, one: Object) -> list[np.ndarray]:
+        track = one.track
+        here = (glance for region, glance in self._nuisances if region.iou(track.region) > 0.3)
+        # Only for what is faint is the glance's own word enough.
+        trusted = [] if track.is_striking else self._naming.empty_answers
+        return [*trusted, *(() if track.has_travelled else here)]
+
+    def _is_piece(self, track: Track) -> bool:
+        parent = self._objects.get(track.parent) if track.parent else None
+        return parent is not None and not parent.is_nothing
+
+    def _has_changed(self, one: Object) -> bool:
+        track, then = one.track, one.glanced
+        assert then is not None
+        if track.is_shared or one.name is None:
+            return False
+        has_moved = math.hypot(*then.travel(track.region)) > then.size
+        may_retry = track.is_striking and not one.name.is_visitor and one.retries < MOST_RETRIES
+        return track.region.area > REGROWN * then.area or (has_moved and may_retry)
+
+    def name(self, is_owed: Callable[[Subject], bool]) -> None:
+        """A glance gives no name while a fixation is about to give a better one."""
+        for one in self:
+            answer, subject = one.subject.answer, one.subject
+            if answer is None or answer is one.answer or (not answer.scales and is_owed(subject)):
+                continue
+            one.answer = answer
+            one.name = (
+                NOTHING if subject.is_dismissed else self._naming(answer.belief.probabilities)
+            )
+            if one.is_nothing and not one.track.has_travelled:
+                self._learn_nuisance(one.track.region, answer)
+
+    def _learn_nuisance(self, region: Region, answer: Answer) -> None:
+        """So that the same branch is not paid for twice."""
+        self._motion.absorb(region, restless=True)
+        if answer.scales:
+            self._nuisances.append((region, answer.belief.history()[0].probabilities))
+
+    def end(self, now_s: float, is_owed: Callable[[Subject], bool]) -> list[Visit]:
+        """The visits that are over. One that is owed an observation waits another gap for it."""
+        over = []
+        for one in self:
+            patience_s = self._gap_s * (2 if is_owed(one.subject) else 1)
+            if now_s - one.track.moved_s > SCENERY_S:
+                self._motion.absorb(one.track.region, restless=False)
+                over.append(one)
+            elif not one.track.is_visible and now_s - one.track.last_s > patience_s:
+                over.append(one)
+        return self._end(over)
+
+    def last_subjects(self) -> list[Subject]:
+        for one in self:
+            one.track.is_visible = False
+            self._offer(one, math.inf)
+        return [one.subject for one in self]
+
+    def finish(self) -> list[Visit]:
+        return self._end(list(self))
+
+    def is_visit(self, one: Object) -> bool:
+        lasted = one.track.seen_s >= self.shortest_s - 1e-6 and not self._is_piece(one.track)
+        return lasted and one.name is not None and one.name.is_visitor
+
+    def _end(self, over: list[Object]) -> list[Visit]:
+        visits = [
+            Visit(one.id, one.name, one.first, one.last, *one.answer.surest[:2])
+            for one in over
+            if one.name and one.answer and self.is_visit(one)
+        ]
+        for one in over:
+            del self._objects[one.track]
+            self._tracker.remove(one.track)
+        return visits

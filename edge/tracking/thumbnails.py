@@ -1,0 +1,52 @@
+"""Small copies of frames, and the differences between them."""
+
+import math
+
+import cv2
+import numpy as np
+
+from foveate.edge.images import Image
+
+PIXELS = 192 * 108
+NOISE = 14  # levels, in any colour channel, once the thumbnail has averaged the sensor's noise
+DARKEST, FLATTEST = 40, 16  # levels
+NEARBY = np.ones((3, 3), np.uint8)
+
+
+def thumbnail(frame: Image) -> Image:
+    rows, columns = frame.shape[:2]
+    zoom = min(math.sqrt(PIXELS / (rows * columns)), 1)
+    width, height = max(4, round(columns * zoom)), max(4, round(rows * zoom))
+    if zoom < 0.4:  # up to sixteen samples a pixel at any frame size, which averages noise away
+        frame = cv2.resize(frame, (2 * width, 2 * height))
+    return cv2.resize(frame, (width, height))
+
+
+def grey(picture: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+
+
+def strongest_channel(picture: Image) -> np.ndarray:
+    red, green, blue = cv2.split(picture)
+    return cv2.max(cv2.max(red, green), blue)
+
+
+def distance(picture: Image, other: Image) -> np.ndarray:
+    """For each pixel, the levels that no shift of `other` by one pixel accounts for."""
+    above = cv2.subtract(picture, cv2.dilate(other, NEARBY))
+    return strongest_channel(cv2.max(above, cv2.subtract(cv2.erode(other, NEARBY), picture)))
+
+
+def changed_pixels(picture: Image, other: Image) -> int:
+    if picture.shape != other.shape:
+        return picture.shape[0] * picture.shape[1]
+    either = cv2.max(distance(picture, other), distance(other, picture))
+    return int(np.count_nonzero(either > NOISE))
+
+
+def is_blank(picture: Image) -> bool:
+    """Black, or without any edge: a lens that is capped, covered or fogged."""
+    small = cv2.blur(picture, (3, 3))[1::2, 1::2]
+    if small.max() < DARKEST:
+        return True
+    return bool(cv2.morphologyEx(small, cv2.MORPH_GRADIENT, NEARBY).max() < FLATTEST)

@@ -1,0 +1,166 @@
+"""Links blobs into tracks: one for each object, through stops, occlusions and breaking up."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from foveate.edge.tracking.blobs import Blob, Salience
+from foveate.edge.tracking.regions import Region
+from foveate.edge.tracking.tracks import Track
+
+MOST_TRACKS = 32
+SEARCH_MARGIN = 0.2  # of a track's size, around where it is expected
+PIECE_GAP = 0.3  # of its size: blobs that are further apart are different objects
+SPECK = 0.1  # of its area: a smaller blob beside it does not widen its box
+COMPANION_S = 0.5  # in one blob and at one speed, after which two pieces are one object
+APART_S = 1.0  # by itself, after which a large piece is an object of its own
+ENTERING_HITS = 4  # after which a faint track does not turn into something far larger
+HIDDEN_S = 1.0  # that an unconfirmed track may spend inside another's blob
+
+
+class Tracker:
+    def __init__(self, confirming_s: float) -> None:
+        """No track is confirmed before it has lasted for `confirming_s`."""
+        self.tracks: list[Track] = []  # the oldest first
+        self._confirming_s = confirming_s
+
+    def update(self, blobs: list[Blob], bounds: Region, now_s: float, seconds: float) -> None:
+        """Tracks stay until they are removed, except those that are merged or never confirmed."""
+        expected = {
+            track: track.expected(now_s)
+            for track in self.tracks
+            if track.is_visible or not track.is_leaving
+        }
+        own, shared, loose = _assign([blob.region for blob in blobs], expected)
+        for track, pieces in own.items():
+            whole, others = _joined(pieces, expected[track])
+            track.bounds = bounds
+            track.move(whole, now_s, seconds)
+            loose += others
+        for track, blob in shared.items():
+            if track not in own:
+                track.coast(blob, now_s, seconds)
+        for track in self.tracks:
+            track.is_visible = track in own or track in shared
+        for track in self.tracks:
+            _review_parent(track, now_s)
+        self.tracks = [track for track in self.tracks if _lives(track, now_s, seconds)]
+        while loose and len(self.tracks) < MOST_TRACKS:
+            whole, loose = _joined(loose, max(loose, key=lambda region: region.area))
+            track = Track(whole, now_s, seconds, bounds)
+            beside = (t for t in expected if t.is_confirmed and _is_beside(expected[t], whole))
+            track.parent = max(beside, key=lambda other: other.region.area, default=None)
+            self.tracks.append(track)
+
+    def confirm(self, salience: Callable[[Region], Salience]) -> None:
+        for track in self.tracks:
+            is_due = track.hits > 1 and track.seen_s >= self._confirming_s - 1e-6
+            if is_due and track.is_visible and not (track.is_striking or track.is_shared):
+                track.judge(salience(track.region))
+
+    def remove(self, track: Track) -> None:
+        self.tracks.remove(track)
+
+
+def _lives(track: Track, now_s: float, seconds: float) -> bool:
+    is_fresh = now_s - track.last_s < 1.5 * seconds and track.shared_s < HIDDEN_S
+    return not track.merged_into and (track.is_confirmed or is_fresh)
+
+
+def _assign(
+    blobs: list[Region], expected: dict[Track, Region]
+) -> tuple[dict[Track, list[Region]], dict[Track, Region], list[Region]]:
+    """Each track's own blobs, the blobs that tracks share, and those that have no track."""
+    reach = {t: region.grown(SEARCH_MARGIN * region.size) for t, region in expected.items()}
+    claims = defaultdict(list)
+    for track, around in reach.items():
+        if near := [blob for blob in blobs if _may_be(track, around, blob)]:
+            claims[max(near, key=lambda blob: (blob.iou(expected[track]), blob.area))].append(track)
+    own, shared, loose = defaultdict(list), dict[Track, Region](), []
+    for blob, tracks in claims.items():
+        if len(tracks := _distinct(tracks)) == 1:
+            own[tracks[0]].append(blob)
+        # One that explains the blob alone goes on following it, and hides the others.
+        elif (best := max(tracks, key=lambda t: blob.iou(expected[t]))) and all(
+            3 * other.region.area < best.region.area for other in tracks if other is not best
+        ):
+            own[best].append(blob)
+            shared |= {track: blob for track in tracks if track is not best}
+        else:
+            shared |= dict.fromkeys(tracks, blob)
+    for blob in blobs:
+        if blob not in claims:
+            holders = [t for t in own if reach[t].intersection(blob) > blob.area / 2]
+            if holders:
+                own[max(holders, key=lambda t: expected[t].overlap(blob))].append(blob)
+            else:
+                loose.append(blob)
+    return own, shared, loose
+
+
+def _may_be(track: Track, reach: Region, blob: Region) -> bool:
+    if track.hits == 1:  # its speed is not known yet
+        return reach.gap(blob) < min(reach.size, blob.size) / 2
+    if not track.is_striking and track.hits > ENTERING_HITS and not track.is_like(blob):
+        return track.is_confirmed and blob.area < track.region.area and reach.overlap(blob) > 0.3
+    return reach.overlap(blob) > 0.3
+
+
+def _distinct(tracks: list[Track]) -> list[Track]:
+    """Of the tracks in one blob, merges those that are pieces of another."""
+    if any(track.is_visible and track.is_confirmed and not track.parent for track in tracks):
+        # One that is lost is not found again just because another object passes its place.
+        tracks = [track for track in tracks if track.is_visible]
+    kept: list[Track] = []
+    for track in sorted(tracks, key=lambda track: not track.is_confirmed):
+        if whole := next((other for other in kept if _is_piece(track, other)), None):
+            track.merged_into = whole
+        else:
+            kept.append(track)
+    return kept
+
+
+def _is_piece(younger: Track, older: Track) -> bool:
+    if not younger.is_confirmed:
+        # What has only just come in over the border may still be an object of its own.
+        is_newcomer = younger.has_entered and younger.hits > 1 and not younger.parent
+        return not (is_newcomer and older.is_confirmed)
+    if younger.parent is older and not (younger.has_entered and not older.has_entered):
+        if not younger.keeps_pace_with(older) and younger.has_travelled and older.has_travelled:
+            return False
+        return not younger.has_entered or younger.keeps_pace_with(older)
+    came = [track.has_travelled or track.has_entered for track in (younger, older)]
+    together = max(younger.shared_s, older.shared_s) >= COMPANION_S
+    return not any(came) or (not all(came) and together and younger.keeps_pace_with(older))
+
+
+def _is_beside(one: Region, other: Region) -> bool:
+    return one.gap(other) < 2 * PIECE_GAP * max(one.size, other.size)
+
+
+def _review_parent(track: Track, now_s: float) -> None:
+    """A piece becomes an object by going its own way, and takes the place of a lost whole."""
+    if track.parent is None or not track.is_visible:
+        return
+    parent = track.parent = track.parent.whole() or track.parent
+    if (
+        parent is track
+        or not _is_beside(parent.expected(now_s), track.region)
+        or (parent.is_leaving and not track.keeps_pace_with(parent))
+    ):
+        track.parent = None
+    elif parent.is_visible:
+        if track.seen_s > APART_S and 2 * track.region.area > parent.region.area:
+            track.parent = None
+    elif track.is_confirmed and not track.merged_into:
+        parent.move(track.region, now_s, 0)
+        parent.velocity, parent.is_visible, track.merged_into = track.velocity, True, parent
+
+
+def _joined(pieces: list[Region], expected: Region) -> tuple[Region, list[Region]]:
+    """The piece that is most like `expected` with those near it, and the others."""
+    whole = max(pieces, key=expected.iou)
+    others = [piece for piece in pieces if piece is not whole]
+    while near := [p for p in others if p.gap(whole) <= PIECE_GAP * max(whole.size, expected.size)]:
+        wanted = (p for p in near if p.area > SPECK * whole.area or expected.overlap(p) > 0.8)
+        whole, others = Region.around([whole, *wanted]), [p for p in others if p not in near]
+    return whole, others
