@@ -10,6 +10,7 @@ import numpy as np
 
 from foveate.calibrate import evaluation
 from foveate.calibrate.footprint import Footprint
+from foveate.calibrate.video_benchmark import VideoBenchmark
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image, find_files
 from foveate.edge.runtime.recognizer import Recognizer
@@ -60,6 +61,7 @@ class Benchmark(msgspec.Struct):
     baselines: list[Entry]
     stop_rules: dict[str, StopRule]
     footprint: Footprint | None = None
+    video: VideoBenchmark | None = None  # the camera loop, where the data is a video
 
 
 @dataclass

@@ -17,8 +17,8 @@ from foveate.edge.files import checksum
 from foveate.edge.runtime import bundle
 from foveate.edge.runtime.backends import replay
 from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
-from foveate.edge.runtime.steps import ENCODE, Steps, Tensors
 from foveate.edge.runtime.geometry import resize
+from foveate.edge.runtime.steps import ENCODE, Steps, Tensors
 from foveate.models.backend import graph_costs, graph_inputs
 from foveate.models.checkpoint import Checkpoint
 from foveate.models.spec import Spec, WordsShape

@@ -30,7 +30,7 @@ class Footprint(msgspec.Struct):
 
 
 @dataclass
-class _Stopwatch:
+class Stopwatch:
     backend: Backend
     seconds: float = 0.0
 
@@ -40,10 +40,14 @@ class _Stopwatch:
         self.seconds += time.perf_counter() - started
         return outputs
 
+    @classmethod
+    def on(cls, recognizer: Recognizer) -> tuple[Recognizer, "Stopwatch"]:
+        stopwatch = cls(recognizer.steps.backend)
+        return replace(recognizer, steps=replace(recognizer.steps, backend=stopwatch)), stopwatch
+
 
 def _outside_ms(recognizer: Recognizer, frames: list[Image], tau: float) -> float:
-    stopwatch = _Stopwatch(recognizer.steps.backend)
-    timed = replace(recognizer, steps=replace(recognizer.steps, backend=stopwatch))
+    timed, stopwatch = Stopwatch.on(recognizer)
     total = sum(timed.classify(frame, tau).latency_ms for frame in frames)
     return (total - 1000 * stopwatch.seconds) / len(frames)
 

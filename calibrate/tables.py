@@ -9,6 +9,7 @@ from rich.text import Text
 
 from foveate.calibrate.benchmark import Benchmark, Difference, Entry
 from foveate.calibrate.evaluation import Evaluation
+from foveate.calibrate.passes import VideoEvaluation
 
 LISTED_CLASSES = 30
 
@@ -58,6 +59,20 @@ def evaluation_text(found: Evaluation, simulated: bool = False) -> Group:
     return Group(*parts, Text(summary))
 
 
+def video_evaluation_text(found: VideoEvaluation) -> Group:
+    parts: list[Table | Text] = [Text(f"{found.model}, {found.frames} frames\n")]
+    if found.missed:
+        parts.append(table("Missed", ["kind", "frame"], ((p.kind, p.frame) for p in found.missed)))
+    if found.extra:
+        rows = ((visit.label, visit.confidence, *(visit.frames or ())) for visit in found.extra)
+        parts.append(table("Extra", ["label", "confidence", "first frame", "last frame"], rows))
+    summary = (
+        f"{found.found} of {found.passes} passes found, with {len(found.extra)} extra visits. "
+        f"In all: {len(found.visits)} visits and {found.fixations} fixations."
+    )
+    return Group(*parts, Text(summary))
+
+
 def benchmark_text(found: Benchmark) -> Group:
     def ours(entry: Entry) -> list[object]:
         tau = f"{entry.tau:g}{' (default)' if entry.tau == found.default_tau else ''}"
@@ -81,13 +96,18 @@ def benchmark_text(found: Benchmark) -> Group:
         rules = ((name, rule.area, rule.lead_of_learned) for name, rule in found.stop_rules.items())
         headers = ["stop rule", "area", "lead of learned (95%)"]
         parts.append(table("Mean top-1 over all costs, with simulated exits", headers, rules))
+    if video := found.video:
+        loop = f"our camera loop, of which networks take {video.network_ms:.2f} ms", video.cpu_ms
+        costs = ((r.name, r.cpu_ms, r.calls, f"{r.ratio:.1f}x") for r in video.rivals)
+        title = f"CPU time outside decoding, over {video.frames} frames with {video.visits} visits"
+        parts.append(table(title, ["", "ms a frame", "calls", "times ours"], [loop, *costs]))
     if cost := found.footprint:
-        costs = {
+        figures = {
             "first result after start, s": cost.first_result_s,
             "peak resident memory, MB": cost.resident_mb,
             "outside the networks, ms a frame": cost.frame_ms,
             "outside the networks, ms a fixation": cost.fixation_ms,
             "CPU between frames, % of a core": cost.idle_cpu_percent,
         }
-        parts.append(table("On 1080p frames", ["", ""], costs.items()))
+        parts.append(table("On 1080p frames", ["", ""], figures.items()))
     return Group(*parts)

@@ -12,6 +12,8 @@ NONE, UNCERTAIN = "none", "uncertain"
 
 
 def described(state: str | None, label: str | None, confidence: float | None) -> str:
+    if state == NONE:
+        return NONE
     guess = f"{label} {confidence:.0%}"
     return guess if state == label else f"{state} (best guess: {guess})"
 

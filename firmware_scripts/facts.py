@@ -40,7 +40,7 @@ class Facts(msgspec.Struct):
     def check_suits(self, target: str, name: str) -> None:
         is_other_arm = (self.target, self.machine, target) == ("cpu", "aarch64", "pi")
         if target != self.target and not is_other_arm:
-            checkpoint = name if name == "default" else "CHECKPOINT"
+            checkpoint = name if name in ("default", "common") else "CHECKPOINT"
             out = shlex.quote(f"{name.rstrip('/').removesuffix('.bundle')}-{self.target}.bundle")
             raise FoveateError(
                 f"{name} is for `{target}`, and this is a {self.board}. Make the right one with: "

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,11 +22,13 @@ from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
 from foveate.edge.sources.opening import open_source
 from foveate.edge.tracking.visits import Reporting
-from foveate.models.request import Request
+from foveate.models.request import Request, check_seed
 from foveate.models.spec import DESCRIPTION
+from foveate.models.words.vocabulary import class_names
 
 if TYPE_CHECKING:
     from foveate.calibrate.evaluation import Evaluation
+    from foveate.calibrate.passes import VideoEvaluation
     from foveate.calibrate.quantization.report import Report
 
 __all__ = ["Budget", "Event", "Framing", "Outputs", "Recognizer", "Reporting", "Result"]
@@ -38,7 +41,7 @@ def load(
     backend: str = "auto",
     precision: str | None = None,
 ) -> Recognizer:
-    """Open a bundle's folder, or `default`, which is built on first use."""
+    """Open a bundle's folder, or `default` or `common`, which are built on first use."""
     return Recognizer.from_bundle(library.bundle_folder(model), threads, backend, precision)
 
 
@@ -46,8 +49,9 @@ def load_any(
     model: Location, threads: int = 1, backend: str = "auto", precision: str | None = None
 ) -> Recognizer:
     """Like `load`, but a checkpoint runs too: in torch, or compiled by torch-tensorrt."""
-    folder, compiled = library.checkpoint_folder(model), check_backend(backend) == "tensorrt"
-    if not library.is_checkpoint(folder if compiled else Path(model)):
+    compiled = check_backend(backend) == "tensorrt"
+    folder = library.checkpoint_folder(model) if compiled else Path(model)
+    if not library.is_checkpoint(folder):
         return load(model, threads, backend, precision)
     if precision:
         raise FoveateError(f"Only a bundle has precisions to choose from, and {model} is none.")
@@ -107,8 +111,25 @@ def evaluate(
     backend: str = "auto",
     precision: str | None = None,
     threads: int = 1,
-) -> "Evaluation":
-    """Measure a bundle or checkpoint on class folders. `report` is a folder for pictures."""
+    passes: Location | None = None,
+) -> "Evaluation | VideoEvaluation":
+    """Measure a bundle or checkpoint on class folders, or on a video with known `passes`.
+
+    `report` is a folder for pictures.
+    """
+    if Path(data).is_file() or passes:
+        from foveate.calibrate.passes import evaluate_video
+
+        if not Path(data).is_file():
+            raise FoveateError(f"--passes goes with a video, and {data} is none.")
+        recognizer = load_any(model, threads, backend, precision)
+        return evaluate_video(
+            recognizer,
+            Path(data),
+            Path(passes) if passes else None,
+            tau,
+            Path(report) if report else None,
+        )
     from foveate.calibrate import evaluation
     from foveate.models.folders import evaluation_samples
 
@@ -131,7 +152,7 @@ def quantize(
     target: str = "cpu",
     max_drop: float = library.MAX_DROP,
 ) -> "Report":
-    """Bundle a checkpoint, or `default`, in the lowest precision that holds up on `data`."""
+    """Bundle a checkpoint, `default` or `common` in the lowest precision that suits `data`."""
     if not 0 <= max_drop <= 100:
         raise FoveateError(f"The largest drop must be 0 to 100 points, not {max_drop}.")
     if (target := target.lower()) not in bundle.TARGETS:
@@ -147,9 +168,39 @@ def quantize(
     return write_bundle(loaded, Path(data), Path(out), target, max_drop)
 
 
-def distill(images: Location, teacher: Location, out: Location, **options: Any) -> str:
-    """Train a student from unlabelled images or video. Takes the options of `train`."""
-    return train(images, out, teacher=teacher, use_labels=False, **options)
+def distill(
+    images: Location | None = None,
+    teacher: Location | None = None,
+    out: Location | None = None,
+    classes: str | Sequence[str] | None = None,
+    **options: Any,
+) -> str:
+    """Make a checkpoint without labels, and return its report.
+
+    With `classes`, it names those, and any `images` or video teach it that site. With a
+    `teacher`, it is a student of that, and takes the options of `train`.
+    """
+    if out is None:
+        raise FoveateError("Say where the checkpoint is to go, with `out`.")
+    if classes is None:
+        if images is None or teacher is None:
+            raise FoveateError(
+                'Distilling needs a teacher and images, or names, as in --classes "person, fox".'
+            )
+        return train(images, out, teacher=teacher, use_labels=False, **options)
+    seed = check_seed(options.pop("seed", 0))
+    if given := [
+        name for name, value in {"teacher": teacher, **options}.items() if value is not None
+    ]:
+        raise FoveateError(f"--{given[0].replace('_', '-')} does not go with --classes.")
+    labels = class_names(classes)
+    if images is not None and not Path(images).exists():
+        raise FoveateError(f"{images} does not exist.")
+    check_replaceable(Path(out), DESCRIPTION)
+    library.require_train_extra("Distilling")
+    from foveate.calibrate.words import write_checkpoint
+
+    return write_checkpoint(labels, None if images is None else Path(images), Path(out), seed)
 
 
 def train(data: Location, out: Location, teacher: Location | None = None, **options: Any) -> str:

@@ -1,6 +1,7 @@
 """Turns what a user names into a bundle. Built ones are cached."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,13 +9,14 @@ from typing import TYPE_CHECKING
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import cache_folder, checksum
 from foveate.edge.progress import log
-from foveate.models import default
+from foveate.models import default, words
 from foveate.models.spec import DESCRIPTION, WEIGHTS
+from foveate.models.words import vocabulary
 
 if TYPE_CHECKING:
     from foveate.models.checkpoint import Checkpoint
 
-DEFAULT = "default"
+DEFAULT, COMMON = "default", "common"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
 BUILD = 4  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
@@ -25,6 +27,7 @@ TRAIN_MODULES = (
     "onnxscript",
     "skimage",
     "matplotlib",
+    "transformers",
 )
 
 
@@ -44,16 +47,44 @@ def is_checkpoint(path: Path) -> bool:
     return (path / DESCRIPTION).is_file()
 
 
+def _cached(
+    made_from: Sequence[object], suffix: str, name: str, build: Callable[[Path], None]
+) -> Path:
+    key = hashlib.sha256(repr((*made_from, BUILD)).encode()).hexdigest()[:16]
+    folder = cache_folder() / f"{key}{suffix}"
+    if not folder.exists():
+        require_train_extra(f"Building `{name}`")
+        log.info("Building %s, once, into %s", name, folder)
+        from filelock import FileLock
+
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                build(folder)
+    return folder
+
+
+def _common_sources() -> list[str]:
+    return [checksum(words.PROJECTION), checksum(Path(vocabulary.__file__))]
+
+
 def checkpoint_folder(name: str | Path) -> Path:
+    def build(folder: Path) -> None:
+        from foveate.calibrate.words import write_checkpoint
+
+        write_checkpoint(vocabulary.COMMON, None, folder, heads_only=True)
+
+    if name == COMMON:
+        return _cached(_common_sources(), ".checkpoint", COMMON, build)
     return default.HEADS if name == DEFAULT else Path(name)
 
 
 def bundle_folder(name: str | Path) -> Path:
-    return built_bundle(DEFAULT, None) if name == DEFAULT else Path(name)
+    return built_bundle(str(name), None) if name in (DEFAULT, COMMON) else Path(name)
 
 
 def load_checkpoint(name: str) -> "Checkpoint":
-    """`default`, a checkpoint, or a timm classifier."""
+    """A built-in model, a checkpoint, or a timm classifier."""
     from foveate.models import checkpoint
 
     folder = checkpoint_folder(name)
@@ -61,26 +92,17 @@ def load_checkpoint(name: str) -> "Checkpoint":
 
 
 def built_bundle(name: str, calibration: Path | None) -> Path:
-    """The cached bundle of `default`, of a checkpoint, or of a timm classifier."""
-    source = checkpoint_folder(name)
-    stored = is_checkpoint(source)
-    contents = [checksum(source / file) for file in (DESCRIPTION, WEIGHTS)] if stored else name
-    made_from = contents, calibration and str(calibration.resolve()), BUILD
-    key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
-    folder = cache_folder() / f"{key}.bundle"
-    if not folder.exists():
-        require_train_extra(f"Building `{name}`")
-        log.info("Building %s, once, into %s", name, folder)
-        from filelock import FileLock
+    """The cached bundle of a built-in model, of a checkpoint, or of a timm classifier."""
 
+    def build(folder: Path) -> None:
         from foveate.calibrate.bundling import write_bundle, write_ungated
 
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                loaded = load_checkpoint(name)
-                if calibration:
-                    write_bundle(loaded, calibration, folder, "cpu", MAX_DROP)
-                else:
-                    write_ungated(loaded, folder)
-    return folder
+        if calibration:
+            write_bundle(load_checkpoint(name), calibration, folder, "cpu", MAX_DROP)
+        else:
+            write_ungated(load_checkpoint(name), folder)
+
+    contents = _common_sources() if name == COMMON else name
+    if name != COMMON and is_checkpoint(source := checkpoint_folder(name)):
+        contents = [checksum(source / file) for file in (DESCRIPTION, WEIGHTS)]
+    return _cached((contents, calibration and str(calibration.resolve())), ".bundle", name, build)

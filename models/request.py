@@ -10,6 +10,12 @@ from foveate.models.spec import Switches, switches_named
 USUAL_VARIANTS = {"edge": "+S+EE", "paper": "Full+EE"}
 
 
+def check_seed(seed: int) -> int:
+    if not 0 <= seed < 2**32:
+        raise FoveateError(f"--seed must be between 0 and {2**32 - 1}.")
+    return seed
+
+
 @dataclass(frozen=True)
 class Request:
     data: Path
@@ -34,8 +40,7 @@ class Request:
         for name, count in (("--epochs", self.epochs), ("--batch-size", self.batch_size)):
             if count is not None and count < 1:
                 raise FoveateError(f"{name} must be at least 1, not {count}.")
-        if not 0 <= self.seed < 2**32:
-            raise FoveateError(f"--seed must be between 0 and {2**32 - 1}.")
+        check_seed(self.seed)
         if self.preset == "edge" and self.recipe:
             raise FoveateError("--recipe belongs to --preset paper.")
         if self.preset == "paper" and (self.glance_encoder or self.fine_tune is not None):

@@ -62,6 +62,7 @@ class WordsShape(msgspec.Struct, frozen=True, tag_field="preset", tag="words"):
     glance_encoder: str
     image_text_model: str
     phrases: int
+    prototypes: int = 0  # that footage of a site has taught the glance
 
 
 class Spec(msgspec.Struct, frozen=True):

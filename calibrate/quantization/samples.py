@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import find_files, read_image
+from foveate.edge.images import find_files, read_image, write_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.geometry import resize
 from foveate.edge.sources.video import VIDEO_SUFFIXES
-from foveate.models import dataset, folders
+from foveate.models import dataset, folders, footage
 from foveate.models.folders import Sample
 from foveate.models.spec import Spec
 
 FEWEST_IMAGES = 32
 MOST_CALIBRATION, MOST_GATE = 128, 1000
+MOST_WINDOWS, WINDOW_SIDE = 500, 512
 THUMBNAIL = 24
 BLANK_LEVELS, SAME_LEVELS = 8, 3  # of 255, in a thumbnail
 
@@ -31,15 +32,29 @@ class Samples(NamedTuple):
         return self.gate[0].label is not None
 
 
+def _object_windows(videos: list[Path], spec: Spec, scratch: Path) -> list[Path]:
+    """What the camera loop reads of a fixed camera, which is seldom its whole frame."""
+    seen = (s for video in videos for s in footage.sightings(video, spec.geometry))
+    paths = []
+    for number, sighting in enumerate(footage.sample(seen, MOST_WINDOWS, WINDOW_SIDE, 0)):
+        paths.append(scratch / "windows" / f"{number}.png")
+        write_image(paths[-1], sighting.picture)
+    return paths
+
+
 def _listed(data: Path, spec: Spec, scratch: Path) -> tuple[list[Sample], list[Sample]]:
     """All that may be calibrated on, and the user's validation split."""
     paths = dataset.unlabelled_paths(data, scratch)
+    videos = (
+        list(find_files(folders.training_folder(data), VIDEO_SUFFIXES)) if data.is_dir() else [data]
+    )
+    paths += _object_windows(videos, spec, scratch)
     unlabelled = [Sample(path, None) for path in paths], list[Sample]()
     if not data.is_dir() or not paths:
         return unlabelled
     splits = folders.find_splits(data)
     loose = any(path.parent == splits["train"] for path in paths)
-    if loose or next(find_files(splits["train"], VIDEO_SUFFIXES), None):
+    if loose or videos:
         return unlabelled
     train, validation = (
         folders.find_classes(splits[name]) if name in splits else {} for name in ("train", "val")
@@ -80,7 +95,8 @@ def _useful(samples: list[Sample], data: Path, fewest: int) -> list[Sample]:
         causes = "".join(f", {count} {fault}" for fault, count in faults.items() if count)
         raise FoveateError(
             f"Calibration needs {fewest} different images or more, and a few hundred are better. "
-            f"{data} has {len(kept)} usable{causes}. A video gives two images a second."
+            f"{data} has {len(kept)} usable{causes}. A video gives two images a second, "
+            "and some of each object in it."
         )
     return kept
 

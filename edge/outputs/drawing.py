@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterable
 
 import cv2
+import msgspec
 import numpy as np
 
 from foveate.edge.images import Image
-from foveate.edge.records import Result
+from foveate.edge.records import NONE, FrameResult, Result, described
 from foveate.edge.runtime.geometry import Box, resize
 from foveate.edge.runtime.recognizer import Recognizer
 
@@ -21,6 +22,7 @@ SHEET_COLUMNS, SHEET_TILES = 3, 9
 def _text(canvas: Image, text: str, x: int, y: int, colour: tuple[int, int, int]) -> None:
     font = cv2.FONT_HERSHEY_SIMPLEX
     (width, _), _ = cv2.getTextSize(text, font, 0.5, 1)
+    x = max(min(x, canvas.shape[1] - width - 8), 0)
     cv2.rectangle(canvas, (x, y), (x + width + 8, y + LINE - 1), DARK, cv2.FILLED)
     cv2.putText(canvas, text, (x + 4, y + LINE - 5), font, 0.5, colour, 1, cv2.LINE_AA)
 
@@ -41,7 +43,12 @@ def annotate(
     lines = 2 + max((len(result.fixations) + 1) // 2, 2 if size else 0)
     canvas = np.full((height + lines * LINE, width, 3), DARK, np.uint8)
     canvas[height - len(picture) : height, : picture.shape[1]] = picture
-    _text(canvas, f"{result.label}  {result.confidence:.0%}", 0, height, WHITE)
+    state, objects = result.label, []
+    if isinstance(result, FrameResult):
+        state, objects = result.state, result.objects
+        if state == NONE:  # the fixations that the empty scene once had are of no interest
+            result = msgspec.structs.replace(result, fixations=[])
+    _text(canvas, described(state, result.label, result.confidence), 0, height, WHITE)
     _text(
         canvas,
         f"glance: stop {result.stop_scores[0]:.2f}, tau {result.tau:.2f}",
@@ -49,9 +56,12 @@ def annotate(
         height + LINE,
         WHITE,
     )
-    own = (Box(*box).shifted(-origin[0], -origin[1]) for box in result.fixations)
-    scaled = (Box(*(round(edge * zoom) for edge in box)) for box in own)
-    boxes = [box.shifted(0, height - len(picture)) for box in scaled]
+
+    def placed(corners: tuple[int, int, int, int]) -> Box:
+        own = Box(*corners).shifted(-origin[0], -origin[1])
+        return Box(*(round(edge * zoom) for edge in own)).shifted(0, height - len(picture))
+
+    boxes = list(map(placed, result.fixations))
     for box, colour in zip(boxes, itertools.cycle(COLOURS)):
         cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, 2)
         if detail_ratio:
@@ -67,6 +77,16 @@ def annotate(
             "" if is_last else f", stop {score:.2f}"
         )
         _text(canvas, note, index % 2 * TILE[0] // 2, height + (2 + index // 2) * LINE, colour)
+    for seen in objects:
+        box = placed(seen.box)
+        cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), WHITE, 2)
+        _text(canvas, f"{seen.label} {seen.confidence:.0%}", box.x0, max(box.y0 - LINE, 0), WHITE)
+    return canvas
+
+
+def captioned(picture: Image, caption: str) -> Image:
+    canvas = cv2.copyMakeBorder(picture, 0, LINE, 0, 0, cv2.BORDER_CONSTANT, value=DARK)
+    _text(canvas, caption, 0, len(picture), WHITE)
     return canvas
 
 

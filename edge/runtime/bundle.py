@@ -93,7 +93,9 @@ class Bundle:
 
 def open_bundle(folder: Path) -> Bundle:
     if not folder.exists():
-        raise BundleError(f"{folder} does not exist. Give a bundle's folder, or `default`.")
+        raise BundleError(
+            f"{folder} does not exist. Give a bundle's folder, `default` or `common`."
+        )
     if not (folder / MANIFEST).is_file():
         raise BundleError(
             f"{folder} is not a bundle: it has no {MANIFEST}. "

@@ -128,6 +128,12 @@ class Geometry(msgspec.Struct, frozen=True):
         return resize(box.window(frame), self.crop_size, self.crop_size)
 
 
+def shrunk(image: Image, side: int) -> Image:
+    """A copy whose longer side is at most `side`."""
+    zoom = min(side / max(image.shape[:2]), 1)
+    return resize(image, *(max(1, round(length * zoom)) for length in image.shape[1::-1])).copy()
+
+
 def squared(picture: Image) -> Image:
     """In the middle of a grey square."""
     down, across = (max(picture.shape[:2]) - side for side in picture.shape[:2])

@@ -10,16 +10,21 @@ import cv2
 import numpy as np
 
 from foveate.edge.images import Image
-from foveate.edge.tracking.thumbnails import NEARBY, NOISE, distance, grey
+from foveate.edge.tracking.thumbnails import NEARBY, NOISE, correlation, distance, grey
 
 MEAN_S, VARIANCE_S = 4.0, 12.0  # time constants
 DEVIATIONS = 4.0  # from the mean, at which a pixel is foreground
+HIGHEST_THRESHOLD = 70  # levels
 FASTEST_VARIANCE_RATE = 0.08
 THRESHOLD_EVERY = 4  # updates
 SHAKEN_SHARE = 0.01  # of the pixels: with fewer changed, the camera has not moved
+SHAKEN, SHAKING_S = np.ones((5, 5), np.uint8), 3.0
 FARTHEST_SHAKE = 0.15  # of the shorter side
 RELIT_SHARE = 0.08  # of the pixels: when so many more change at once, it may be the light
 EXPLAINED = 0.4  # a new light must leave less than this share of the change
+FLOODED, SAME_SCENE = 0.4, 0.7  # or change this share, and keep this correlation
+BEHIND = np.ones((7, 7), np.uint8)  # around an object's pixels, since it has moved on
+DARK = 32  # levels, under which a pixel says nothing of the exposure
 SAMPLE_STEP = 6
 
 
@@ -46,30 +51,37 @@ class BackgroundModel:
         self._variance = np.zeros(watched.shape, np.float32)
         self._threshold = np.full(watched.shape, NOISE, np.uint8)
         self._pixels, self._updates = max(cv2.countNonZero(watched), 1), 0
-        self._share, self._shift = 0.0, (0.0, 0.0)
+        self._share, self._shift, self._shaking_s = 0.0, (0.0, 0.0), 0.0
+        self._mask = np.zeros_like(watched)  # of the last picture
+        self.guessed = np.zeros_like(watched)  # 255 where the light changed behind an object
         rows, columns = (cv2.getOptimalDFTSize(max(side // 3, 4)) for side in watched.shape)
         self._taper = cv2.createHanningWindow((columns, rows), cv2.CV_32F)
-
-    @property
-    def picture(self) -> Image:
-        return cv2.convertScaleAbs(self._mean)
 
     def compare(self, picture: Image, occupied: np.ndarray) -> Foreground:
         """Follows shake and light. `occupied` is not 0 where objects are known to be."""
         found = self._foreground(picture, self._mean, self._shift)
         if found.share > SHAKEN_SHARE and (shift := self._shake(picture, found.background)):
-            found = min(found, self._foreground(picture, self._mean, shift), key=lambda f: f.share)
+            shifted = self._foreground(picture, self._mean, shift)
+            found = shifted if shifted.share < found.share - SHAKEN_SHARE / 4 else found
         if found.share > self._share + RELIT_SHARE:
-            mean = self._relit(found.picture, occupied)
-            relit = self._foreground(picture, mean, found.shift)
-            before, after = (np.count_nonzero(f.mask[occupied == 0]) for f in (found, relit))
-            if after < EXPLAINED * before:
-                # What the colours cannot predict is taken from the picture, except under objects.
-                unoccupied = occupied == 0
-                mean[unoccupied] = found.picture[unoccupied]
-                self._mean = mean
-                found = self._foreground(picture, mean, found.shift)
+            found = self._in_new_light(picture, found, occupied)
         return found
+
+    def _in_new_light(self, picture: Image, found: Foreground, occupied: np.ndarray) -> Foreground:
+        """Starts afresh if the light has changed, but for what lies behind objects."""
+        mean, free = self._relit(found.picture, occupied), occupied == 0
+        relit = self._foreground(picture, mean, found.shift)
+        before, after = (np.count_nonzero(f.mask[free]) for f in (found, relit))
+        ours, theirs = (grey(one)[free] for one in (found.picture, found.background))
+        # Shadows that were black have no colour to map, but the scene's pattern is still the same.
+        is_same_scene = before > FLOODED * free.sum() and correlation(ours, theirs) > SAME_SCENE
+        if after >= EXPLAINED * before and not is_same_scene:
+            return found
+        self.guessed = cv2.bitwise_and(cv2.dilate(self._mask, BEHIND), occupied)
+        seen = self.guessed == 0
+        mean[seen] = found.picture[seen]
+        self._mean = mean
+        return self._foreground(picture, mean, found.shift)
 
     def _foreground(
         self, picture: Image, mean: np.ndarray, shift: tuple[float, float]
@@ -79,10 +91,14 @@ class BackgroundModel:
             back = np.array([[1, 0, -shift[0]], [0, 1, -shift[1]]], np.float32)
             size, edges = picture.shape[1::-1], cv2.convertScaleAbs(mean)
             picture = cv2.warpAffine(picture, back, size, edges, borderMode=cv2.BORDER_TRANSPARENT)
-        ratios = np.sort((picture[sample] + np.float32(8)) / (mean[sample] + 8), axis=None)
-        exposure = min(max(float(ratios[len(ratios) // 2]), 0.8), 1.25)
+        lit = mean[sample] > DARK
+        ratios = np.sort(picture[sample][lit] / mean[sample][lit])
+        exposure = min(max(float(ratios[len(ratios) // 2]), 0.8), 1.25) if len(ratios) > 32 else 1
         background = cv2.convertScaleAbs(mean, alpha=exposure)
-        levels = distance(picture, background)
+        if self._shaking_s > 0:  # which also turns the picture a little, and blurs it
+            levels = distance(cv2.blur(picture, (3, 3)), background, SHAKEN)
+        else:
+            levels = distance(picture, background)
         mask = cv2.bitwise_and(cv2.compare(levels, self._threshold, cv2.CMP_GT), self._watched)
         share = cv2.countNonZero(mask) / self._pixels
         return Foreground(picture, background, levels, mask, self._threshold, share, shift)
@@ -117,16 +133,18 @@ class BackgroundModel:
 
     def learn(self, found: Foreground, occupied: np.ndarray, seconds: float) -> None:
         """From every pixel but the objects' own. It learns faster while it is young."""
+        self._shaking_s = SHAKING_S if found.shift != self._shift else self._shaking_s - seconds
         self._updates, self._share, self._shift = self._updates + 1, found.share, found.shift
         young = min(1 / (self._updates + 1), FASTEST_VARIANCE_RATE)
         free = cv2.bitwise_not(cv2.bitwise_and(cv2.dilate(found.mask, NEARBY), occupied))
+        self._mask, self.guessed = found.mask, cv2.subtract(self.guessed, free)
         rate = min(max(seconds / MEAN_S, young), 0.25)
         cv2.accumulateWeighted(found.picture, self._mean, rate, free)
         # Clipped, so that one passing object raises the threshold only a little.
         levels = cv2.min(found.distance, cv2.add(self._threshold, self._threshold))
         rate = min(max(seconds / VARIANCE_S, young), FASTEST_VARIANCE_RATE)
         squares = cv2.multiply(levels, levels, dtype=cv2.CV_32F)
-        cv2.accumulateWeighted(squares, self._variance, rate, free)
+        cv2.accumulateWeighted(squares, self._variance, rate, cv2.bitwise_not(occupied))
         if self._updates % THRESHOLD_EVERY == 0 or young == FASTEST_VARIANCE_RATE:
             self._update_threshold()
 
@@ -134,7 +152,7 @@ class BackgroundModel:
         """Makes an area background at once. A `restless` one is expected to change again."""
         self._mean[pixels] = found.picture[pixels]
         if restless:
-            needed = np.square(found.distance[pixels] / np.float32(DEVIATIONS / 2))
+            needed = np.square(found.distance[pixels] / np.float32(DEVIATIONS))
             self._variance[pixels] = np.maximum(self._variance[pixels], needed)
             self._update_threshold()
 
@@ -142,4 +160,4 @@ class BackgroundModel:
         # Blurred, since a leaf will also reach the pixels beside those it has met.
         variance = cv2.max(cv2.blur(self._variance, (5, 5)), self._variance)
         usual = cv2.convertScaleAbs(cv2.sqrt(variance + 1e-3), alpha=DEVIATIONS)
-        self._threshold = np.maximum(usual, np.uint8(NOISE))
+        self._threshold = usual.clip(NOISE, HIGHEST_THRESHOLD)

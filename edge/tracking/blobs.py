@@ -5,13 +5,22 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from foveate.edge.images import Image
 from foveate.edge.tracking.background import Foreground
 from foveate.edge.tracking.regions import Region
-from foveate.edge.tracking.thumbnails import NEARBY, grey, strongest_channel
+from foveate.edge.tracking.thumbnails import (
+    NEARBY,
+    NOISE,
+    correlation,
+    distance,
+    grey,
+    strongest_channel,
+)
 
 FEWEST_PIXELS = 10
 FEWEST_NEIGHBOURS = 4  # of the nine around a pixel
 MOST_BLOBS = 32
+STIRRING = 0.1  # of a blob's pixels, changed since the last picture
 CALM = 1.3  # times the threshold of the calmest pixel
 JOINING = np.ones((5, 5), np.uint8)
 
@@ -19,9 +28,16 @@ JOINING = np.ones((5, 5), np.uint8)
 class Blob(NamedTuple):
     region: Region
     pixels: int
+    contrast: float  # its distance from the background, over what is usual there
+    is_still: bool  # since the last picture
 
 
-def find_blobs(found: Foreground) -> list[Blob]:
+def _contrast(found: Foreground, pixels: tuple[slice, slice]) -> float:
+    ratios = cv2.divide(found.distance[pixels], found.threshold[pixels], dtype=cv2.CV_32F)
+    return cv2.mean(ratios, found.mask[pixels])[0]
+
+
+def find_blobs(found: Foreground, last: Image) -> list[Blob]:
     """The largest first."""
     if cv2.countNonZero(found.mask) < FEWEST_PIXELS:
         return []
@@ -31,8 +47,12 @@ def find_blobs(found: Foreground) -> list[Blob]:
     blobs = []
     for contour in cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         x, y, width, height = cv2.boundingRect(contour)
-        if (pixels := cv2.countNonZero(solid[y : y + height, x : x + width])) >= FEWEST_PIXELS:
-            blobs.append(Blob(Region(x, y, x + width, y + height), pixels))
+        region = Region(x, y, x + width, y + height)
+        if (pixels := cv2.countNonZero(solid[region.pixels])) >= FEWEST_PIXELS:
+            at = region.pixels
+            stirred = (distance(found.picture[at], last[at]) > NOISE) & (found.mask[at] > 0)
+            is_still = np.count_nonzero(stirred) <= STIRRING * pixels
+            blobs.append(Blob(region, pixels, _contrast(found, at), bool(is_still)))
     return sorted(blobs, key=lambda blob: -blob.pixels)[:MOST_BLOBS]
 
 
@@ -44,34 +64,27 @@ def outline_ratio(found: Foreground, region: Region) -> float:
     pixels = region.grown(3).pixels
     solid = cv2.morphologyEx(found.mask[pixels], cv2.MORPH_CLOSE, JOINING)
     outline = cv2.morphologyEx(solid, cv2.MORPH_GRADIENT, NEARBY)
-    ours, theirs = (
-        cv2.mean(
-            strongest_channel(cv2.morphologyEx(one[pixels], cv2.MORPH_GRADIENT, NEARBY)), outline
-        )[0]
-        for one in (found.picture, found.background)
-    )
-    return (ours + 1) / (theirs + 1)
+
+    def sharpness(picture: np.ndarray) -> float:
+        edges = strongest_channel(cv2.morphologyEx(picture[pixels], cv2.MORPH_GRADIENT, NEARBY))
+        return cv2.mean(edges, outline)[0] + 1
+
+    return sharpness(found.picture) / sharpness(found.background)
 
 
 class Salience(NamedTuple):
     """How well a region stands out from the background."""
 
     pixels: int
-    contrast: float  # its distance from the background, over what is usual there
+    contrast: float
     likeness: float  # the correlation of its pattern with the background's: high under a shadow
     is_calm: bool  # nothing around it usually moves
 
     @classmethod
     def of(cls, found: Foreground, region: Region) -> "Salience":
         inside, around = region.grown(2).pixels, region.grown(2 + region.size / 4).pixels
-        if not (
-            count := cv2.countNonZero(mask := found.mask[inside]) if found.mask[inside].size else 0
-        ):
+        if not (count := np.count_nonzero(found.mask[inside])):
             return cls(0, 0.0, 1.0, False)
-        ratios = cv2.divide(found.distance[inside], found.threshold[inside], dtype=cv2.CV_32F)
-        ours, theirs = (grey(one[inside]) for one in (found.picture, found.background))
-        likeness = (
-            cv2.matchTemplate(ours, theirs, cv2.TM_CCOEFF_NORMED).item() if theirs.std() > 2 else 0
-        )
+        likeness = correlation(grey(found.picture[inside]), grey(found.background[inside]))
         is_calm = cv2.mean(found.threshold[around])[0] < CALM * float(found.threshold.min())
-        return cls(count, cv2.mean(ratios, mask)[0], likeness, is_calm)
+        return cls(int(count), _contrast(found, inside), likeness, is_calm)

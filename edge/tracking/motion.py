@@ -6,7 +6,6 @@ import numpy as np
 
 from foveate.edge.images import Image
 from foveate.edge.runtime.geometry import Box
-from foveate.edge.tracking import thumbnails
 from foveate.edge.tracking.background import BackgroundModel, Foreground
 from foveate.edge.tracking.blobs import Blob, find_blobs, outline_ratio
 from foveate.edge.tracking.regions import Region
@@ -14,8 +13,7 @@ from foveate.edge.tracking.regions import Region
 LOST_SHARE = 0.5  # of the pixels: with more changed, and few of them objects, it is another scene
 CALM_SHARE = 0.12
 CALM_S = 1.0  # a picture that stands this long is a background
-GHOST_RATIO = 0.7
-STIRRING = 0.15  # of a blob's pixels, changed since the last picture
+GHOST_RATIO, GUESSED_RATIO = 0.85, 1.4  # the second, where the background is only a guess
 
 
 class Motion:
@@ -47,8 +45,8 @@ class Motion:
         self.found, self.ghosts, blobs = found, [], []
         if found is None:
             return []
-        for blob in find_blobs(found):
-            if self._is_ghost(found, blob):
+        for blob in find_blobs(found, self._last):
+            if blob.is_still and self._is_ghost(found, blob):
                 self.ghosts.append(blob.region)
                 self.absorb(blob.region, restless=False)
             else:
@@ -83,10 +81,9 @@ class Motion:
 
     def _is_ghost(self, found: Foreground, blob: Blob) -> bool:
         pixels = blob.region.pixels
-        stirred = thumbnails.distance(found.picture[pixels], self._last[pixels]) > thumbnails.NOISE
-        if np.count_nonzero(stirred & (found.mask[pixels] > 0)) > STIRRING * blob.pixels:
-            return False
-        return outline_ratio(found, blob.region) < GHOST_RATIO
+        assert self._model is not None
+        is_guessed = np.count_nonzero(self._model.guessed[pixels]) > blob.pixels / 2
+        return outline_ratio(found, blob.region) < (GUESSED_RATIO if is_guessed else GHOST_RATIO)
 
     @property
     def bounds(self) -> Region:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from foveate.edge.records import NONE
+from foveate.edge.records import NONE, UNCERTAIN
 from foveate.edge.runtime.geometry import Box, Geometry
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.blobs import Blob, Salience
@@ -22,9 +22,12 @@ from foveate.edge.tracking.visits import NOTHING, Moment, Name, Naming, Reportin
 SHORTEST_VISIT_S = 0.25
 SCENERY_S = 300.0  # an object that has not moved for this long, such as a parked car, is scenery
 TRIAL_S = 1.0  # for which the background does not learn a new track
+MISSED_S, RESIDENT_S = 0.7, 10.0  # until the first check of a lost one's place, and the next
+SURE = 0.8  # the confidence needed where motion gives no support
+REVEALED = 1.3  # times the area that it had while the border cut it
 MOST_RETRIES = 2  # for what travels on after it was found to be nothing
-ENTERING_S = 1.0  # the longest wait for an object to come into full view
-STILL_GROWING = 1.2
+LONGEST_WAIT_S = 0.5  # for an object to come into full view
+STILL_GROWING, SHRINKING = 1.2, 0.85  # times its area in the last picture
 NEXT_VIEW_S = 0.2  # between the frames of two fixations, doubled after each
 REGROWN = 2.5  # times its area when it was named: it is then named afresh
 REMEMBERED_NUISANCES = 64
@@ -41,9 +44,13 @@ class Object:
     name: Name | None = None  # None until an answer can be acted on
     answer: Answer | None = None  # that the name is from
     best: tuple[float, View] | None = None  # its best view since it was last observed
+    check: Subject | None = None  # of its place, to see whether it is still there
+    checked_s: float = -math.inf
+    is_native: bool = False  # it was there when the background was learned
     retries: int = 0
     area: float = 0.0
     glanced: Region | None = None  # where it was at its glance
+    was_cut: bool = False  # by the picture's border, at its glance
     due_s: float = 0.0  # when it may have another view
 
     @property
@@ -71,6 +78,9 @@ class Objects:
     def __iter__(self) -> Iterator[Object]:
         return iter(self._objects.values())
 
+    def subjects(self) -> list[Subject]:
+        return [subject for one in self for subject in (one.subject, one.check) if subject]
+
     def occupied(self, now_s: float) -> list[Region]:
         """Where the background must not learn."""
         return [
@@ -78,12 +88,17 @@ class Objects:
             for one in self
             if one.track.is_visible
             and (one.track.is_confirmed or one.track.seen_s < TRIAL_S)
-            and (not one.is_nothing or one.track.has_travelled)
+            and (not one.is_nothing or one.track.has_come)
         ]
 
     def follow(self, blobs: list[Blob], frame: Frame, now: Moment, seconds: float) -> None:
         if self._opening is None or self._motion.is_new:
             self._opening = now
+            for track in (one.track for one in self if self.is_visit(one)):
+                track.home, track.has_entered = (
+                    track.region,
+                    False,
+                )  # it may have been learned with the new background
         self._tracker.update(blobs, self._motion.bounds, now.scene_s, seconds)
         if found := self._motion.found:
             self._tracker.confirm(partial(Salience.of, found))
@@ -97,6 +112,8 @@ class Objects:
         for one in self:
             if one.track.is_visible:
                 self._see(one, frame, now)
+            else:
+                self._miss(one, frame, now)
             self._offer(one, now.scene_s)
         for ghost in self._motion.ghosts:
             self._backdate(ghost, now)
@@ -117,33 +134,52 @@ class Objects:
             return
         for one in self:
             track = one.track
-            if not track.has_entered and track.origin.overlap(ghost) > 0.3 and track.is_like(ghost):
-                one.first = min(one.first, self._opening)
+            is_its_own = track.origin.overlap(ghost) > 0.3 and 4 * ghost.area > track.region.area
+            if is_its_own and track.is_confirmed and not track.has_entered:
+                one.first, one.is_native = min(one.first, self._opening), True
 
     def _see(self, one: Object, frame: Frame, now: Moment) -> None:
-        track = one.track
+        track, one.check = one.track, None
         one.last, one.box = now, self._motion.in_frame(track.region, frame.image)
         quality = track.region.area * (0.4 if track.is_cut else 1) * (0.1 if track.is_shared else 1)
         if one.best is None or quality >= one.best[0]:
-            window = self._geometry.window(frame.image, one.box)
-            aim = self._geometry.aim_at(window, one.box)
-            one.best = quality, View(frame.image, one.box, window, frame.origin, aim)
+            one.best = quality, self._view(frame, one.box)
+
+    def _miss(self, one: Object, frame: Frame, now: Moment) -> None:
+        """One who was there before the background was learned vanishes by standing still."""
+        track = one.track
+        if one.check or not (
+            track.home and not track.has_come and self.is_visit(one) and self._motion.found
+        ):
+            return
+        due_s = max(track.last_s + min(MISSED_S, self._gap_s / 2), one.checked_s + RESIDENT_S)
+        if now.scene_s >= due_s:
+            view = self._view(frame, self._motion.in_frame(track.home, frame.image))
+            one.check, one.checked_s = Subject(view), now.scene_s
+        elif track.is_resident:
+            one.last = now
+
+    def _view(self, frame: Frame, box: Box) -> View:
+        window = self._geometry.window(frame.image, box)
+        return View(frame.image, box, window, frame.origin, self._geometry.aim_at(window, box))
 
     def _offer(self, one: Object, now_s: float) -> None:
         """Gives the subject a view, if one is worth an observation now."""
         track, subject = one.track, one.subject
         is_growing = track.is_visible and track.region.area > STILL_GROWING * one.area
-        one.area = track.region.area
+        is_shrinking, one.area = track.region.area < SHRINKING * one.area, track.region.area
         if not track.is_confirmed or self._is_piece(track) or one.best is None:
             return
         if one.glanced and track.is_visible and not is_growing and self._has_changed(one):
             subject.restart(keep_answer=not one.is_nothing)
             one.glanced, one.retries = None, one.retries + 1
         if one.glanced is None:
-            waits = (is_growing or track.is_cut) and track.seen_s < ENTERING_S
-            if waits and track.is_visible and not track.is_leaving:
+            one.due_s = one.due_s or now_s + LONGEST_WAIT_S
+            is_entering = is_growing or (track.is_cut and not is_shrinking)
+            if is_entering and track.is_visible and now_s < one.due_s:
                 return
-            one.glanced, subject.nuisances = track.region, self._nuisances_for(one)
+            one.was_cut = track.is_cut
+            one.glanced, subject.familiar = track.region, self._nuisances_for(one)
         elif subject.view or (track.is_visible and now_s < one.due_s):
             return
         fixations = len(subject.progress.scales) if subject.progress else 0
@@ -156,7 +192,7 @@ class Objects:
         here = (glance for region, glance in self._nuisances if region.iou(track.region) > 0.3)
         # Only for what is faint is the glance's own word enough.
         trusted = [] if track.is_striking else self._naming.empty_answers
-        return [*trusted, *(() if track.has_travelled else here)]
+        return [*trusted, *(() if track.has_come else here)]
 
     def _is_piece(self, track: Track) -> bool:
         parent = self._objects.get(track.parent) if track.parent else None
@@ -169,19 +205,22 @@ class Objects:
             return False
         has_moved = math.hypot(*then.travel(track.region)) > then.size
         may_retry = track.is_striking and not one.name.is_visitor and one.retries < MOST_RETRIES
-        return track.region.area > REGROWN * then.area or (has_moved and may_retry)
+        growth = REVEALED if one.was_cut and not track.is_cut else REGROWN
+        return track.region.area > growth * then.area or (has_moved and may_retry)
 
     def name(self, is_owed: Callable[[Subject], bool]) -> None:
         """A glance gives no name while a fixation is about to give a better one."""
         for one in self:
+            if one.name and one.check and one.check.answer and not is_owed(one.check):
+                found, one.check = self._naming(one.check.answer.belief.probabilities), None
+                one.track.is_resident = found.label == one.name.label and found.confidence > SURE
+                one.is_native |= one.track.is_resident
             answer, subject = one.subject.answer, one.subject
             if answer is None or answer is one.answer or (not answer.scales and is_owed(subject)):
                 continue
             one.answer = answer
-            one.name = (
-                NOTHING if subject.is_dismissed else self._naming(answer.belief.probabilities)
-            )
-            if one.is_nothing and not one.track.has_travelled:
+            one.name = NOTHING if subject.is_familiar else self._naming(answer.belief.probabilities)
+            if one.is_nothing and not one.track.has_come:
                 self._learn_nuisance(one.track.region, answer)
 
     def _learn_nuisance(self, region: Region, answer: Answer) -> None:
@@ -194,11 +233,13 @@ class Objects:
         """The visits that are over. One that is owed an observation waits another gap for it."""
         over = []
         for one in self:
-            patience_s = self._gap_s * (2 if is_owed(one.subject) else 1)
+            patience_s = self._gap_s * (2 if one.check or is_owed(one.subject) else 1)
             if now_s - one.track.moved_s > SCENERY_S:
                 self._motion.absorb(one.track.region, restless=False)
                 over.append(one)
-            elif not one.track.is_visible and now_s - one.track.last_s > patience_s:
+            elif one.is_nothing and not (one.track.has_come or is_owed(one.subject)):
+                over.append(one)  # it is background now
+            elif not one.track.is_present(now_s) and now_s - one.last.scene_s > patience_s:
                 over.append(one)
         return self._end(over)
 
@@ -213,15 +254,38 @@ class Objects:
 
     def is_visit(self, one: Object) -> bool:
         lasted = one.track.seen_s >= self.shortest_s - 1e-6 and not self._is_piece(one.track)
-        return lasted and one.name is not None and one.name.is_visitor
+        if not (lasted and one.name and one.name.is_visitor):
+            return False
+        return one.track.has_come or one.track.is_in_calm or one.name.confidence > SURE
 
     def _end(self, over: list[Object]) -> list[Visit]:
-        visits = [
-            Visit(one.id, one.name, one.first, one.last, *one.answer.surest[:2])
-            for one in over
-            if one.name and one.answer and self.is_visit(one)
-        ]
+        visits = []
         for one in over:
+            is_visit = self.is_visit(one)
             del self._objects[one.track]
             self._tracker.remove(one.track)
+            if not (is_visit and one.name and one.answer):
+                continue
+            if twin := next((other for other in self if self._are_one(one, other)), None):
+                twin.first, twin.last = min(one.first, twin.first), max(one.last, twin.last)
+                twin.is_native |= not twin.track.has_come
+            else:
+                visits.append(Visit(one.id, one.name, one.first, one.last, *one.answer.surest[:2]))
         return visits
+
+    def _are_one(self, one: Object, other: Object) -> bool:
+        """One who is part of the background moves in pieces: an arm here, a leg there."""
+        if not (self.is_visit(other) and one.name and other.name):
+            return False
+        is_alike = one.name.label in (other.name.label, UNCERTAIN)
+        whole, piece = sorted(
+            (one, other), key=lambda o: (o.is_native, o.track.seen_s), reverse=True
+        )
+        if not is_alike or piece.track.has_entered:
+            return False
+        place = Region.around([whole.track.origin, whole.track.home or whole.track.origin])
+        if whole.is_native:
+            reach = max(place.width, place.height)
+            is_near = place.gap(piece.track.region) < reach or piece.is_native
+            return is_near and place.gap(piece.track.origin) < reach
+        return piece.track.hidden_s > piece.track.seen_s / 4 + 1 and not whole.track.has_entered

@@ -25,11 +25,9 @@ def _gain(subject: Subject) -> tuple[bool, bool, float]:
 
 def choose(subjects: Iterable[Subject], geometry: Geometry, tau: float) -> Subject | None:
     """None where all are settled, or are waiting for a better view."""
-    wanting = (
-        subject
-        for subject in subjects
-        if subject.view
-        and not subject.is_dismissed
-        and not (subject.progress and settled_by(subject.progress, geometry, tau))
-    )
-    return max(wanting, key=_gain, default=None)
+
+    def wants(subject: Subject) -> bool:
+        is_settled = subject.progress and settled_by(subject.progress, geometry, tau)
+        return subject.view is not None and not (is_settled or subject.is_familiar)
+
+    return max(filter(wants, subjects), key=_gain, default=None)

@@ -63,8 +63,8 @@ class Subject:
     is_urgent: bool = True  # a scene behind tracked objects is not
     moves: bool = False  # a later frame will give a new view, so each is used for one fixation
     progress: Answer | None = None  # None until its glance
-    nuisances: Sequence[np.ndarray] = ()  # glances that would show it to be nothing
-    is_dismissed: bool = False  # its own glance was like one of those
+    familiar: Sequence[np.ndarray] = ()  # glances whose outcome is known without a fixation
+    is_familiar: bool = False  # its own glance was like one of those, so any old answer stands
     _standing: Answer | None = field(default=None, init=False)
     _catch_up: int = field(default=0, init=False)
 
@@ -75,16 +75,16 @@ class Subject:
     def restart(self, keep_answer: bool) -> None:
         """The old answer stands until the glance. A kept one stands until the new one has had
         as many fixations, so that a tight budget cannot make it worse."""
-        self._standing, self.progress, self.is_dismissed = self.answer, None, False
+        self._standing, self.progress, self.is_familiar = self.answer, None, False
         self._catch_up = len(self._standing.scales) if self._standing and keep_answer else 0
 
     def record(self, answer: Answer, is_settled: bool) -> None:
         if self.progress is None:
             glance = answer.belief.probabilities
-            overlaps = (np.minimum(glance, other).sum() for other in self.nuisances)
-            self.is_dismissed = max(overlaps, default=0) > SAME_GLANCE
+            overlaps = (np.minimum(glance, other).sum() for other in self.familiar)
+            self.is_familiar = max(overlaps, default=0) > SAME_GLANCE
         elif self.moves:
             self.view = None
         self.progress = answer
-        if is_settled or self.is_dismissed or len(answer.scales) >= self._catch_up:
+        if not self.is_familiar and (is_settled or len(answer.scales) >= self._catch_up):
             self._standing = None

@@ -9,7 +9,7 @@ from foveate.edge.images import Image
 
 PIXELS = 192 * 108
 NOISE = 14  # levels, in any colour channel, once the thumbnail has averaged the sensor's noise
-DARKEST, FLATTEST = 40, 16  # levels
+DARKEST, FLATTEST, FLAT_DEVIATION = 40, 16, 2  # levels
 NEARBY = np.ones((3, 3), np.uint8)
 
 
@@ -31,10 +31,10 @@ def strongest_channel(picture: Image) -> np.ndarray:
     return cv2.max(cv2.max(red, green), blue)
 
 
-def distance(picture: Image, other: Image) -> np.ndarray:
-    """For each pixel, the levels that no shift of `other` by one pixel accounts for."""
-    above = cv2.subtract(picture, cv2.dilate(other, NEARBY))
-    return strongest_channel(cv2.max(above, cv2.subtract(cv2.erode(other, NEARBY), picture)))
+def distance(picture: Image, other: Image, near: np.ndarray = NEARBY) -> np.ndarray:
+    """For each pixel, the levels that no small shift of `other` accounts for."""
+    above = cv2.subtract(picture, cv2.dilate(other, near))
+    return strongest_channel(cv2.max(above, cv2.subtract(cv2.erode(other, near), picture)))
 
 
 def changed_pixels(picture: Image, other: Image) -> int:
@@ -42,6 +42,14 @@ def changed_pixels(picture: Image, other: Image) -> int:
         return picture.shape[0] * picture.shape[1]
     either = cv2.max(distance(picture, other), distance(other, picture))
     return int(np.count_nonzero(either > NOISE))
+
+
+def correlation(one: np.ndarray, other: np.ndarray) -> float:
+    """Of two grey patterns. It is near 0 where either is flat."""
+    ours, theirs = (pattern.astype(np.float32).ravel() for pattern in (one, other))
+    ours, theirs = ours - ours.sum() / max(len(ours), 1), theirs - theirs.sum() / max(len(ours), 1)
+    flat = FLAT_DEVIATION**2 * max(len(ours), 1)
+    return float(ours @ theirs) / math.sqrt((ours @ ours + flat) * (theirs @ theirs + flat))
 
 
 def is_blank(picture: Image) -> bool:

@@ -10,10 +10,12 @@ from foveate.edge.tracking.tracks import Track
 MOST_TRACKS = 32
 SEARCH_MARGIN = 0.2  # of a track's size, around where it is expected
 PIECE_GAP = 0.3  # of its size: blobs that are further apart are different objects
+LOOSEST = 1.35  # times the area of two pieces, that a box around both may have
 SPECK = 0.1  # of its area: a smaller blob beside it does not widen its box
 COMPANION_S = 0.5  # in one blob and at one speed, after which two pieces are one object
-APART_S = 1.0  # by itself, after which a large piece is an object of its own
+APART_S = 0.25  # by itself, after which a large piece is an object of its own
 ENTERING_HITS = 4  # after which a faint track does not turn into something far larger
+SWALLOWED_S = 3.0  # in another's blob, after which what arose inside the picture is a piece
 HIDDEN_S = 1.0  # that an unconfirmed track may spend inside another's blob
 
 
@@ -28,14 +30,14 @@ class Tracker:
         expected = {
             track: track.expected(now_s)
             for track in self.tracks
-            if track.is_visible or not track.is_leaving
+            if track.is_visible or track.is_resident or not track.is_leaving
         }
-        own, shared, loose = _assign([blob.region for blob in blobs], expected)
+        own, shared, loose = _assign(blobs, expected)
         for track, pieces in own.items():
             whole, others = _joined(pieces, expected[track])
             track.bounds = bounds
             track.move(whole, now_s, seconds)
-            loose += others
+            loose += [] if track.is_resident else others
         for track, blob in shared.items():
             if track not in own:
                 track.coast(blob, now_s, seconds)
@@ -67,13 +69,14 @@ def _lives(track: Track, now_s: float, seconds: float) -> bool:
 
 
 def _assign(
-    blobs: list[Region], expected: dict[Track, Region]
+    blobs: list[Blob], expected: dict[Track, Region]
 ) -> tuple[dict[Track, list[Region]], dict[Track, Region], list[Region]]:
     """Each track's own blobs, the blobs that tracks share, and those that have no track."""
     reach = {t: region.grown(SEARCH_MARGIN * region.size) for t, region in expected.items()}
+    reach |= {t: t.home.grown(t.home.size / 2) for t in expected if t.is_resident and t.home}
     claims = defaultdict(list)
     for track, around in reach.items():
-        if near := [blob for blob in blobs if _may_be(track, around, blob)]:
+        if near := [blob.region for blob in blobs if _may_be(track, around, blob, expected[track])]:
             claims[max(near, key=lambda blob: (blob.iou(expected[track]), blob.area))].append(track)
     own, shared, loose = defaultdict(list), dict[Track, Region](), []
     for blob, tracks in claims.items():
@@ -87,9 +90,13 @@ def _assign(
             shared |= {track: blob for track in tracks if track is not best}
         else:
             shared |= dict.fromkeys(tracks, blob)
-    for blob in blobs:
-        if blob not in claims:
-            holders = [t for t in own if reach[t].intersection(blob) > blob.area / 2]
+    for found in blobs:
+        if (blob := found.region) not in claims:
+            holders = [
+                t
+                for t in own
+                if reach[t].intersection(blob) > blob.area / 2 and not t.is_too_faint(found)
+            ]
             if holders:
                 own[max(holders, key=lambda t: expected[t].overlap(blob))].append(blob)
             else:
@@ -97,7 +104,12 @@ def _assign(
     return own, shared, loose
 
 
-def _may_be(track: Track, reach: Region, blob: Region) -> bool:
+def _may_be(track: Track, reach: Region, found: Blob, expected: Region) -> bool:
+    blob = found.region
+    if found.is_still and track.is_remnant(blob):
+        return False
+    if track.is_too_faint(found) and not (track.is_visible and expected.iou(blob) > 0.3):
+        return False
     if track.hits == 1:  # its speed is not known yet
         return reach.gap(blob) < min(reach.size, blob.size) / 2
     if not track.is_striking and track.hits > ENTERING_HITS and not track.is_like(blob):
@@ -109,11 +121,11 @@ def _distinct(tracks: list[Track]) -> list[Track]:
     """Of the tracks in one blob, merges those that are pieces of another."""
     if any(track.is_visible and track.is_confirmed and not track.parent for track in tracks):
         # One that is lost is not found again just because another object passes its place.
-        tracks = [track for track in tracks if track.is_visible]
+        tracks = [track for track in tracks if track.is_visible or track.is_resident]
     kept: list[Track] = []
     for track in sorted(tracks, key=lambda track: not track.is_confirmed):
         if whole := next((other for other in kept if _is_piece(track, other)), None):
-            track.merged_into = whole
+            whole.merge(track)
         else:
             kept.append(track)
     return kept
@@ -122,13 +134,15 @@ def _distinct(tracks: list[Track]) -> list[Track]:
 def _is_piece(younger: Track, older: Track) -> bool:
     if not younger.is_confirmed:
         # What has only just come in over the border may still be an object of its own.
-        is_newcomer = younger.has_entered and younger.hits > 1 and not younger.parent
+        is_newcomer = younger.was_born_cut and younger.hits > 1 and not younger.parent
         return not (is_newcomer and older.is_confirmed)
     if younger.parent is older and not (younger.has_entered and not older.has_entered):
         if not younger.keeps_pace_with(older) and younger.has_travelled and older.has_travelled:
             return False
         return not younger.has_entered or younger.keeps_pace_with(older)
-    came = [track.has_travelled or track.has_entered for track in (younger, older)]
+    if younger.shared_s > SWALLOWED_S and not younger.has_entered:
+        return True
+    came = [track.has_come for track in (younger, older)]
     together = max(younger.shared_s, older.shared_s) >= COMPANION_S
     return not any(came) or (not all(came) and together and younger.keeps_pace_with(older))
 
@@ -149,18 +163,24 @@ def _review_parent(track: Track, now_s: float) -> None:
     ):
         track.parent = None
     elif parent.is_visible:
-        if track.seen_s > APART_S and 2 * track.region.area > parent.region.area:
+        if track.has_come and track.seen_s > APART_S and 2 * track.region.area > parent.region.area:
             track.parent = None
-    elif track.is_confirmed and not track.merged_into:
+    elif track.is_confirmed and not (track.merged_into or parent.is_remnant(track.region)):
         parent.move(track.region, now_s, 0)
-        parent.velocity, parent.is_visible, track.merged_into = track.velocity, True, parent
+        parent.velocity, parent.is_visible = track.velocity, True
+        parent.merge(track)
 
 
 def _joined(pieces: list[Region], expected: Region) -> tuple[Region, list[Region]]:
     """The piece that is most like `expected` with those near it, and the others."""
     whole = max(pieces, key=expected.iou)
     others = [piece for piece in pieces if piece is not whole]
-    while near := [p for p in others if p.gap(whole) <= PIECE_GAP * max(whole.size, expected.size)]:
-        wanted = (p for p in near if p.area > SPECK * whole.area or expected.overlap(p) > 0.8)
-        whole, others = Region.around([whole, *wanted]), [p for p in others if p not in near]
+    for piece in sorted(others, key=whole.gap):
+        both = Region.around([whole, piece])
+        is_near = piece.gap(whole) <= PIECE_GAP * max(whole.size, expected.size)
+        if not is_near or both.area > LOOSEST * (whole.area + piece.area):
+            continue
+        others.remove(piece)
+        if piece.area > SPECK * whole.area or expected.overlap(piece) > 0.8:
+            whole = both
     return whole, others

@@ -3,18 +3,20 @@
 import math
 from dataclasses import dataclass, field
 
-from foveate.edge.tracking.blobs import Salience
+from foveate.edge.tracking.blobs import Blob, Salience
 from foveate.edge.tracking.regions import Region
 
-TRAVELLED = 0.6  # of its size
+TRAVELLED_SIZES, TRAVELLED_PIXELS = 0.7, 12
 COAST_S = 1.0  # for which an unseen track is expected to keep its speed
+ENTERING_S = 1.0  # that an object may take to come into view
 FLICKER_S = 0.5  # an absence that is too short to show
 EDGE = 1.5  # pixels from the picture's border
+REMNANT = 0.15  # of a track's area of late
 SIMILAR_AREA = 4.0  # times
 # A track is confirmed by being striking, or else by going somewhere or by lasting.
+FADED_CONTRAST = 1.8
 STRIKING_CONTRAST, STRIKING_PIXELS, RESTLESS_PIXELS = 2.5, 40, 160
 FAINT_CONTRAST, FAINT_PIXELS, FAINT_LIKENESS, FAINT_S = 1.5, 20, 0.7, 0.6
-JOURNEY_SIZES, JOURNEY_PIXELS = 1.5, 12
 
 
 @dataclass(eq=False)
@@ -28,18 +30,25 @@ class Track:
     hits: int = 1
     is_confirmed: bool = False
     is_striking: bool = False
+    is_in_calm: bool = True  # nothing usually moves where it was confirmed
     has_travelled: bool = False
     is_visible: bool = True
+    is_resident: bool = False  # it is part of the background, so it makes a blob only as it moves
     shared_s: float = 0.0  # for how long its blob has held another object too
+    hidden_s: float = 0.0  # the same, over its whole life
     merged_into: "Track | None" = None
     origin: Region = field(init=False)
-    has_entered: bool = field(init=False)  # it came in over the picture's border
+    home: Region | None = field(init=False)  # all that it has covered, while it stays in one place
+    was_born_cut: bool = field(init=False)
+    has_entered: bool = False  # it came in over the picture's border
     moved_s: float = field(init=False)  # when it last took a new place
     _anchor: Region = field(init=False)
+    _full_area: float = field(default=0.0, init=False)
+    _travel: tuple[float, float] = field(default=(0.0, 0.0), init=False)
 
     def __post_init__(self) -> None:
-        self.origin = self._anchor = self.region
-        self.moved_s, self.has_entered = self.last_s, self.is_cut
+        self.origin = self.home = self._anchor = self.region
+        self.moved_s, self.was_born_cut = self.last_s, self.is_cut
 
     @property
     def is_shared(self) -> bool:
@@ -53,7 +62,12 @@ class Track:
     def is_leaving(self) -> bool:
         (x, y), least = self.velocity, self.region.size / 4
         outwards = -x > least, -y > least, x > least, y > least
-        return self.has_travelled and any(map(min, self._borders(), outwards))
+        return self.has_come and any(map(min, self._borders(), outwards))
+
+    @property
+    def has_come(self) -> bool:
+        """From somewhere else, unlike what began to move where it was."""
+        return self.home is None or self.has_entered
 
     def _borders(self) -> tuple[bool, ...]:
         region, inner = self.region, self.bounds.grown(-EDGE)
@@ -65,13 +79,24 @@ class Track:
         )
 
     def is_present(self, now_s: float) -> bool:
-        return self.is_visible or (now_s - self.last_s < FLICKER_S and not self.is_leaving)
+        flickers = now_s - self.last_s < FLICKER_S and not self.is_leaving
+        return self.is_visible or self.is_resident or flickers
+
+    def is_too_faint(self, blob: Blob) -> bool:
+        """A shadow or a shaken edge must not widen a striking object, or outlive it."""
+        return self.is_striking and blob.contrast < FADED_CONTRAST and not self.is_resident
+
+    def is_remnant(self, region: Region) -> bool:
+        """It is too small to be all that is left of this track, unless it moves."""
+        return region.area < REMNANT * self._full_area
 
     def is_like(self, region: Region) -> bool:
         return 1 / SIMILAR_AREA < region.area / self.region.area < SIMILAR_AREA
 
     def expected(self, now_s: float) -> Region:
-        seconds = min(now_s - self.last_s, COAST_S) if self.has_travelled or self.is_visible else 0
+        if self.home and not self.has_come and not self.is_visible:
+            return self.home
+        seconds = min(now_s - self.last_s, COAST_S)
         return self.region.shifted(self.velocity[0] * seconds, self.velocity[1] * seconds)
 
     def move(self, region: Region, now_s: float, seconds: float) -> None:
@@ -81,27 +106,48 @@ class Track:
         likeness = min(region.area, self.region.area) / max(region.area, self.region.area)
         share = 1.0 if self.hits == 1 else 0.5 * likeness**2
         x, y = (v + share * (d / elapsed - v) for v, d in zip(self.velocity, step, strict=True))
+        if likeness > 0.5:
+            across, down = self.region.travel(region)
+            self._travel = self._travel[0] + across, self._travel[1] + down
         self.velocity, self.region, self.last_s = (x, y), region, now_s
         self.hits, self.seen_s, self.shared_s = self.hits + 1, self.seen_s + seconds, 0.0
-        distance = math.hypot(*self.origin.travel(region))
-        self.has_travelled |= distance > TRAVELLED * max(region.size, self.origin.size)
+        self._full_area = max(region.area, self._full_area * 0.5**seconds)
+        enough = max(TRAVELLED_SIZES * max(region.size, self.origin.size), TRAVELLED_PIXELS)
+        if self.was_born_cut and self.seen_s <= ENTERING_S:
+            self.has_entered |= math.hypot(x, y) > region.size / 2 and self.hits > 2
+        travel = self.origin.travel(region) if self.has_entered else self._travel
+        self.has_travelled |= math.hypot(*travel) > enough
+        if self.home and not self.has_travelled:
+            self.home = Region.around([self.home, region])
+        elif self.home and not (self.is_resident and region.overlap(self.home) > 0.3):
+            self.home, self.is_resident = None, False
         if region.iou(self._anchor) < 0.6:
             self._anchor, self.moved_s = region, now_s
 
     def judge(self, salience: Salience) -> None:
         pixels, contrast, likeness, is_calm = salience
-        journey = max(JOURNEY_SIZES * self.region.size, JOURNEY_PIXELS)
-        goes_somewhere = math.hypot(*self.origin.travel(self.region)) > journey
-        enough = STRIKING_PIXELS if is_calm or goes_somewhere else RESTLESS_PIXELS
+        enough = STRIKING_PIXELS if is_calm or self.has_travelled else RESTLESS_PIXELS
         self.is_striking = contrast >= STRIKING_CONTRAST and pixels >= enough
         lasts = is_calm and pixels >= FAINT_PIXELS and self.seen_s >= FAINT_S
         is_faint = contrast >= FAINT_CONTRAST and likeness < FAINT_LIKENESS
-        self.is_confirmed |= self.is_striking or (is_faint and (goes_somewhere or lasts))
+        self.is_in_calm = is_calm
+        self.is_confirmed |= self.is_striking or (
+            is_faint
+            and (self.has_travelled or lasts or (self.has_entered and pixels >= RESTLESS_PIXELS))
+        )
 
     def coast(self, blob: Region, now_s: float, seconds: float) -> None:
         """Keeps its size and speed, somewhere inside a blob that it shares."""
-        self.region, self.last_s = self.expected(now_s).moved_into(blob), now_s
-        self.shared_s += seconds
+        expected = self.expected(now_s) if self.has_come else self.region
+        # One that is hidden by something much larger must not be carried off by it.
+        self.region = expected if 3 * expected.area < blob.area else expected.moved_into(blob)
+        self.last_s = now_s
+        self.shared_s, self.hidden_s = self.shared_s + seconds, self.hidden_s + seconds
+
+    def merge(self, piece: "Track") -> None:
+        piece.merged_into = self
+        if self.home and piece.home:
+            self.home = Region.around([self.home, piece.home])
 
     def keeps_pace_with(self, other: "Track") -> bool:
         fastest = max(math.hypot(*track.velocity) for track in (self, other))

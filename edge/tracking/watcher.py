@@ -53,7 +53,7 @@ class Watcher:
         return self._scene.subject
 
     def subjects(self) -> list[Subject]:
-        return [self.scene, *(one.subject for one in self._objects or ())]
+        return [self.scene, *(self._objects.subjects() if self._objects else ())]
 
     def last_subjects(self) -> list[Subject]:
         """Where no frame will follow, so that no object waits for a better view."""
@@ -97,6 +97,20 @@ class Watcher:
         blobs = self._motion.see(picture, self._objects.occupied(now.scene_s), self._unseen_s)
         self._objects.follow(blobs, frame, now, self._unseen_s)
         self._motion.learn(self._objects.occupied(now.scene_s), self._unseen_s)
+
+    def in_view(self) -> list[Object]:
+        """Those that are seen by themselves just now, with a name or without."""
+        tracks = ((one, one.track) for one in self._objects or ())
+        return [one for one, t in tracks if t.is_confirmed and t.is_visible and not t.is_shared]
+
+    def restless(self) -> list[Object]:
+        """Blobs that have lasted without becoming objects: leaves, water, shadows."""
+        tracks = ((one, one.track) for one in self._objects or ())
+        return [
+            one
+            for one, t in tracks
+            if t.is_visible and t.hits > 2 and not (t.is_confirmed or t.has_come)
+        ]
 
     def present(self) -> list[Object]:
         """The objects in view that have an answer other than `none`, the largest first."""

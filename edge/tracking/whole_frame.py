@@ -16,7 +16,7 @@ from foveate.edge.tracking.visits import Moment, Name, Reporting, Visit
 SHORTEST_VISIT_S = 1.0
 FEWEST_CHANGED = 6  # pixels of a thumbnail
 DRIFT_RECHECK_S, STILL_RECHECK_S = 0.3, 3.0
-BACKGROUND_RECHECK_S = 60.0
+BACKGROUND_RECHECK_S = 30.0
 BACKGROUND_CHANGED = 0.1  # of its pixels
 
 
@@ -37,6 +37,7 @@ class Scene:
         whole = Box(0, 0, *image.shape[1::-1])
         self.subject.view = View(image, whole, whole, frame.origin)
         self.subject.restart(keep_answer)
+        self.subject.familiar = ()
         self._recognized, self._looked_s = picture, frame.scene_s
 
     def follow(self, frame: Frame, picture: Image) -> None:
@@ -61,10 +62,16 @@ class Scene:
         """Behind tracked objects, where only a lasting change calls for another look."""
         self._compared_s, self._last = frame.scene_s, None
         enough = BACKGROUND_CHANGED * np.prod(background.shape[:2])
-        if self._recognized is None or changed_pixels(background, self._recognized) > enough:
+        is_old = frame.scene_s - self._looked_s > BACKGROUND_RECHECK_S
+        if (
+            is_old
+            or self._recognized is None
+            or changed_pixels(background, self._recognized) > enough
+        ):
+            earlier = self.subject.answer
             self.look(frame, background)
-        elif frame.scene_s - self._looked_s > BACKGROUND_RECHECK_S:
-            self.look(frame, background, keep_answer=True)
+            if earlier and earlier.scales:
+                self.subject.familiar = [earlier.belief.history()[0].probabilities]
 
 
 @dataclass

@@ -28,8 +28,10 @@ function drawFrame(picture, { result, place: [left, top, width] }) {
   pen.font = "bold 15px system-ui";
   pen.textAlign = "center";
   pen.lineWidth = 2.5;
-  result.fixations.forEach((box, index) => {
-    const [x0, y0, x1, y1] = box.map((edge, i) => (edge - (i % 2 ? top : left)) * 960 / width);
+  const placed = (box) => box.map((edge, i) => (edge - (i % 2 ? top : left)) * 960 / width);
+  const isEmpty = result.state === "none";
+  (isEmpty ? [] : result.fixations).forEach((box, index) => {
+    const [x0, y0, x1, y1] = placed(box);
     // Each number has its own corner, because fixations often share an edge.
     const x = index % 2 ? x1 - 22 : x0, y = index % 4 > 1 ? y1 - 22 : y0;
     pen.strokeStyle = pen.fillStyle = COLOURS[index % COLOURS.length];
@@ -38,8 +40,19 @@ function drawFrame(picture, { result, place: [left, top, width] }) {
     pen.fillStyle = "#000";
     pen.fillText(index + 1, x + 11, y + 16);
   });
+  pen.textAlign = "left";
+  for (const object of result.objects) {
+    const [x0, y0, x1, y1] = placed(object.box), text = `${object.label} ${percent(object.confidence)}`;
+    const length = pen.measureText(text).width + 12;
+    const x = Math.min(x0, canvas.width - length), y = Math.max(y0 - 22, 0);
+    pen.strokeStyle = pen.fillStyle = "#fff";
+    pen.strokeRect(x0, y0, x1 - x0, y1 - y0);
+    pen.fillRect(x, y, length, 22);
+    pen.fillStyle = "#000";
+    pen.fillText(text, x + 6, y + 16);
+  }
   byId("state").textContent = result.state;
-  byId("top").replaceChildren(...result.top.map((guess) => {
+  byId("top").replaceChildren(...(isEmpty ? [] : result.top).map((guess) => {
     const bar = element("i");
     bar.style.width = percent(guess.confidence);
     return element("li", "", element("span", guess.label), element("span", percent(guess.confidence)), bar);
@@ -85,7 +98,7 @@ function eventItem(event) {
   const note = element("span", detail ? `${when}, ${detail}` : when);
   note.className = "quiet";
   const item = element("li", "", element("div", "", element("b", event.label ?? event.event.replace("_", " ")), note));
-  if (isVisit) item.prepend(Object.assign(element("img"), { src: `snapshot?time=${event.time}`, alt: "" }));
+  if (isVisit) item.prepend(Object.assign(element("img"), { src: `snapshot?id=${encodeURIComponent(event.id)}`, alt: "" }));
   return item;
 }
 

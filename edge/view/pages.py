@@ -11,9 +11,9 @@ from urllib.parse import quote
 import msgspec
 
 from foveate.edge.control.budget import Budget
-from foveate.edge.images import Image, encode_image
+from foveate.edge.images import encode_image
 from foveate.edge.records import Event
-from foveate.edge.runtime.geometry import resize
+from foveate.edge.runtime.geometry import Box, Geometry, shrunk
 from foveate.edge.view.server import Response, Routes
 
 if TYPE_CHECKING:
@@ -26,12 +26,8 @@ ASSETS = {
     "/page.js": ("page.js", "text/javascript"),
 }
 RECENT_EVENTS, FRAME_SIDE, THUMBNAIL_SIDE = 8, 960, 160
+_THUMBNAIL = Geometry((4, 3), base_side=1.0)
 FRAME_WAIT_S, FRAME_POLL_S = 1.0, 0.02
-
-
-def _shrunk(image: Image, side: int) -> Image:
-    zoom = min(side / max(image.shape[:2]), 1)
-    return resize(image, *(max(1, round(length * zoom)) for length in image.shape[1::-1]))
 
 
 def _asset(name: str, kind: str, *_: object) -> Response:
@@ -48,7 +44,9 @@ class Pages:
 
     def remember(self, event: Event) -> None:
         small = msgspec.structs.replace(event, snapshot=None)
-        small.picture = None if event.picture is None else _shrunk(event.picture, THUMBNAIL_SIDE)
+        if event.picture is not None and event.box:
+            around = _THUMBNAIL.window(event.picture, Box(*event.box)).window(event.picture)
+            small.picture = shrunk(around, THUMBNAIL_SIDE)
         self._events.appendleft(small)
 
     def metrics_routes(self) -> Routes:
@@ -85,14 +83,14 @@ class Pages:
         if not (encoded := self._encoded) or encoded[0] != result.frame:
             place = [*latest[1].origin, *image.shape[1::-1]]
             described = quote(msgspec.json.encode({"result": result, "place": place}))
-            content = encode_image(_shrunk(image, FRAME_SIDE), ".jpg", quality=80)
+            content = encode_image(shrunk(image, FRAME_SIDE), ".jpg", quality=80)
             encoded = result.frame, Response(content, JPEG, headers={"X-Frame": described})
             self._encoded = encoded
         return encoded[1]
 
     def _snapshot(self, query: dict[str, str], _: bytes) -> Response:
         for event in list(self._events):
-            if event.time == float(query.get("time", 0)) and event.picture is not None:
+            if event.id == query.get("id") and event.picture is not None:
                 return Response(encode_image(event.picture, ".jpg"), JPEG)
         return Response(b"That event is no longer kept.", status=404)
 

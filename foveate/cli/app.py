@@ -13,8 +13,6 @@ from foveate.edge.progress import show_progress
 from foveate.edge.secrets import hide
 
 RECOGNIZE, CONTROL, BUILD, MEASURE = "Recognize", "Control a running loop", "Build", "Measure"
-TRAIN_HELP = "Train on class folders: foveate train photos --out birds"
-DISTILL_HELP = "Learn from a teacher, without labels: foveate distill clips --teacher T --out S"
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command(rich_help_panel=RECOGNIZE)(recognize.demo)
@@ -22,8 +20,8 @@ app.command(rich_help_panel=RECOGNIZE)(recognize.classify)
 app.command(rich_help_panel=RECOGNIZE)(live.run)
 app.command(rich_help_panel=CONTROL)(control.status)
 app.add_typer(control.budget, name="budget", rich_help_panel=CONTROL)
-app.command("train", help=TRAIN_HELP, rich_help_panel=BUILD)(build.train)
-app.command("distill", help=DISTILL_HELP, rich_help_panel=BUILD)(build.train)
+app.command(rich_help_panel=BUILD)(build.train)
+app.command(rich_help_panel=BUILD)(build.distill)
 app.command(rich_help_panel=BUILD)(build.quantize)
 for command in (
     boards.deploy,

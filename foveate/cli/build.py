@@ -17,49 +17,82 @@ def _rare(text: str) -> Any:
     return Option(help=text, rich_help_panel=TUNING, show_default=False)
 
 
-def train(
-    context: Context,
-    data: Annotated[Path, Argument(help="Class folders; for distill, any images or video.")],
-    out: Annotated[Path, Option(help="The checkpoint's folder.")],
-    teacher: Annotated[str | None, Option(help=TEACHER_HELP)] = None,
-    preset: Annotated[str, Option(help="edge or paper.")] = "edge",
-    variant: Annotated[str | None, Option(help=VARIANT_HELP)] = None,
-    epochs: Annotated[int | None, Option(help="Default: 12, or the recipe's.")] = None,
-    seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0,
-    fine_tune: Annotated[bool | None, _rare("Tune edge's encoders. Default: on a GPU.")] = None,
-    recipe: Annotated[str | None, _rare(f"paper's schedule: {', '.join(RECIPES)}.")] = None,
-    batch_size: Annotated[int | None, _rare("For end-to-end training, over all GPUs.")] = None,
-    glance_encoder: Annotated[str | None, _rare("A timm model's name.")] = None,
-    focus_encoder: Annotated[str | None, _rare("A timm model's name.")] = None,
-    cache: Annotated[Path | None, _rare("Keep features here, for other runs to reuse.")] = None,
-) -> None:
-    # One signature serves `train` and `distill`, which differ only in whether labels are read.
-    from foveate import api
+Out = Annotated[Path, Option(help="The checkpoint's folder.")]
+Teacher = Annotated[str | None, Option(help=TEACHER_HELP)]
+Preset = Annotated[str | None, Option(help="edge or paper. Default: edge.")]
+Variant = Annotated[str | None, Option(help=VARIANT_HELP)]
+Epochs = Annotated[int | None, Option(help="Default: 12, or the recipe's.")]
+Seed = Annotated[int, Option(help="The same seed gives the same model.")]
+FineTune = Annotated[bool | None, _rare("Tune edge's encoders. Default: on a GPU.")]
+Recipe = Annotated[str | None, _rare(f"paper's schedule: {', '.join(RECIPES)}.")]
+BatchSize = Annotated[int | None, _rare("For end-to-end training, over all GPUs.")]
+Encoder = Annotated[str | None, _rare("A timm model's name.")]
+Cache = Annotated[Path | None, _rare("Keep features here, for other runs to reuse.")]
 
-    report = api.train(
-        data,
-        out,
-        teacher,
-        use_labels=context.info_name == "train",
-        preset=preset.lower(),
-        variant=variant,
-        epochs=epochs,
-        seed=seed,
-        fine_tune=fine_tune,
-        recipe=recipe,
-        batch_size=batch_size,
-        glance_encoder=glance_encoder,
-        focus_encoder=focus_encoder,
-        cache=cache,
-    )
+
+def _given(context: Context) -> dict[str, Any]:
+    """The command's flags, as the keyword arguments of its function."""
+    given = {name: value for name, value in context.params.items() if value is not None}
+    kinds: dict[str, Any] = {"preset": str.lower, "cache": Path}
+    return given | {name: kind(given[name]) for name, kind in kinds.items() if name in given}
+
+
+def _show(report: str, out: Path) -> None:
     for line in report.splitlines():
         output.say(line.rstrip())
     if report:
-        output.note(f"Saved {out}, with its report and pictures. `foveate quantize` bundles it.")
+        output.note(f"Saved {out}, with its report. `foveate quantize` bundles it.")
+
+
+def train(
+    context: Context,
+    data: Annotated[Path, Argument(help="One folder for each class.")],
+    out: Out,
+    teacher: Teacher = None,
+    preset: Preset = None,
+    variant: Variant = None,
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    fine_tune: FineTune = None,
+    recipe: Recipe = None,
+    batch_size: BatchSize = None,
+    glance_encoder: Encoder = None,
+    focus_encoder: Encoder = None,
+    cache: Cache = None,
+) -> None:
+    """Train on class folders: foveate train photos --out birds"""
+    from foveate import api
+
+    _show(api.train(**_given(context)), out)
+
+
+def distill(
+    context: Context,
+    out: Out,
+    images: Annotated[
+        Path | None, Argument(metavar="[FOOTAGE]", help="Unlabelled video or images.")
+    ] = None,
+    classes: Annotated[str | None, Option(help='Their names, such as "person, fox".')] = None,
+    teacher: Teacher = None,
+    preset: Preset = None,
+    variant: Variant = None,
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    fine_tune: FineTune = None,
+    recipe: Recipe = None,
+    batch_size: BatchSize = None,
+    glance_encoder: Encoder = None,
+    focus_encoder: Encoder = None,
+    cache: Cache = None,
+) -> None:
+    """Learn without labels: foveate distill --classes "person, fox, delivery van" --out yard"""
+    from foveate import api
+
+    _show(api.distill(**_given(context)), out)
 
 
 def quantize(
-    checkpoint: Annotated[str, Argument(help="A checkpoint's folder, or `default`.")],
+    checkpoint: Annotated[str, Argument(help="A checkpoint's folder, `default` or `common`.")],
     data: Annotated[Path, Option(help="Images or video like the camera's. Labels are not needed.")],
     out: Annotated[Path, Option(help="The bundle's folder.")],
     target: Annotated[str, Option(help="cpu, pi or jetson.")] = "cpu",

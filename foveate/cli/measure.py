@@ -25,8 +25,8 @@ def _check_plot(path: Path | None) -> None:
 
 
 def evaluate(
-    model: Annotated[str, Argument(help="A bundle, a checkpoint, or `default`.")],
-    data: Annotated[Path, Argument(help="Class folders. Of several splits, `test` is used.")],
+    model: Annotated[str, Argument(help="A bundle, a checkpoint, `default` or `common`.")],
+    data: Annotated[Path, Argument(help="Class folders, or a video with known passes.")],
     tau: options.Tau = None,
     threads: options.Threads = 1,
     backend: options.Backend = "auto",
@@ -35,27 +35,33 @@ def evaluate(
     report: Annotated[
         Path | None, Option(help="A folder for the curve, and for pictures of fixations.")
     ] = None,
+    passes: Annotated[
+        Path | None, Option(help="A video's passes. Default: passes.csv beside it.")
+    ] = None,
 ) -> None:
     """Measure accuracy by step and by tau: foveate eval birds.bundle photos"""
     from foveate import api
     from foveate.calibrate import tables
+    from foveate.calibrate.passes import VideoEvaluation
 
-    found = api.evaluate(model, data, tau, report, backend, precision, threads)
+    found = api.evaluate(model, data, tau, report, backend, precision, threads, passes)
     if json:
         output.say_json(found)
+    elif isinstance(found, VideoEvaluation):
+        output.show(tables.video_evaluation_text(found))
     else:
         output.show(tables.evaluation_text(found))
-    if found.unreadable:
+    if not isinstance(found, VideoEvaluation) and found.unreadable:
         raise Exit(1)
 
 
 def _baselines(
-    names: list[str], ours: "Recognizer", calibration: Path | None, threads: int
+    names: list[str], ours: "Recognizer", calibration: Path | None, threads: int, on_video: bool
 ) -> dict[str, "Recognizer"]:
     from foveate import api, library
     from foveate.models import default
 
-    if not names and len(ours.label_ids) == default.CLASSES and library.can_train():
+    if not names and (on_video or len(ours.label_ids) == default.CLASSES) and library.can_train():
         names = [default.BASELINE]
     if not names:
         output.note("To compare with a static network, add --baseline CHECKPOINT/static.")
@@ -79,7 +85,9 @@ def bench(
     data: Annotated[Path, Argument(help="Class folders, a folder of images, or a video.")],
     baseline: Annotated[
         list[str] | None,
-        Option(help="A bundle, checkpoint or timm name; repeatable. For ImageNet: ViT-S."),
+        Option(
+            help="A bundle, checkpoint or timm name; repeatable. Default: ViT-S, where it fits."
+        ),
     ] = None,
     calibration: Annotated[
         Path | None, Option(help="Other images, on which each baseline's INT8 is tried.")
@@ -96,7 +104,7 @@ def bench(
 ) -> None:
     """Time a bundle beside static networks: foveate bench default photos"""
     from foveate import api, library
-    from foveate.calibrate import benchmark, footprint, tables
+    from foveate.calibrate import benchmark, footprint, tables, video_benchmark
 
     _check_plot(plot)
     compiled = backend.lower() == "tensorrt"
@@ -105,8 +113,10 @@ def bench(
     workload = benchmark.Workload(data, ours)
     if plot and not workload.labelled:
         raise FoveateError("A plot of accuracy needs labelled images.")
-    rivals = _baselines(baseline or [], ours, calibration, threads)
+    rivals = _baselines(baseline or [], ours, calibration, threads, data.is_file())
     found = benchmark.benchmark(ours, rivals, workload, taus, curve)
+    if data.is_file():
+        found.video = video_benchmark.benchmark_video(ours, rivals, data)
     if ours.backend != "torch-tensorrt":
         photos, flags = workload.first(FOOTPRINT_FRAMES), [f"--backend={ours.backend}"]
         flags += [f"--precision={precision}"] if precision else []

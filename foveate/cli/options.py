@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 BUDGETS, BOARD = "Budgets", "Reaching a board"
 
-Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle's folder, or `default`.")]
+Bundle = Annotated[
+    str, Argument(metavar="BUNDLE", help="A bundle's folder, `default` or `common`.")
+]
 Tau = Annotated[float | None, Option(help="Stop score, 0 to 1, at which looking ends.")]
 Threads = Annotated[int, Option(help="CPU threads for the networks.")]
 Backend = Annotated[

@@ -31,6 +31,9 @@ def fit(model: WordsModel, features: torch.Tensor, embeddings: torch.Tensor) -> 
     basis = torch.linalg.svd(inputs @ full, full_matrices=False).Vh[:PROJECTION_RANK]
     down = full @ basis.T
     parts = {"0.weight": down.T, "1.weight": basis.T, "1.bias": target - centre @ down @ basis}
+    parts = {f"projection.{name}": part for name, part in parts.items()} | {
+        "centre": features.mean(0)
+    }
     save_file({name: part.half().contiguous() for name, part in parts.items()}, words.PROJECTION)
 
 
@@ -40,7 +43,7 @@ def main(sources: list[str]) -> None:
     for folder, _, count in (source.rpartition(":") for source in sources):
         for photo in map(read_image, find_files(Path(folder))):
             crops += [random_crop(photo, chance) for _ in range(int(count))]
-    with machine.accelerator().autocast():
+    with torch.autocast("cpu", enabled=machine.has_bfloat16()):
         embeddings = read_all(model.focus, crops, words.CROP_SIDE, "Reading with the image tower")
     fit(model, read_all(model.glancer, crops, words.GLANCE_SIDE, "Glancing"), embeddings)
 

@@ -61,5 +61,5 @@ def from_words(classes: str | Sequence[str]) -> WordsModel:
     model = WordsModel(spec, pretrained=True).eval()
     model.phrases.copy_(tower.logit_scale * phrases)
     model.classes.copy_(torch.eye(len(labels)).repeat_interleave(counts, 0))
-    model.glancer.projection.load_state_dict(load_file(words.PROJECTION))
+    model.glancer.load_state_dict(load_file(words.PROJECTION), strict=False)
     return model

@@ -15,11 +15,15 @@ SCALES = (1.0, 0.85, 1.0, 0.85)  # of the window, for each fixation
 LEAST_PROBABILITY = 1e-3  # so that one bad view cannot veto a class
 GLANCE_TRUST = 0.6  # the highest stop score of a glance that has not been taught the site
 PATIENCE = 0.6  # added to the stop logit for each further fixation
-UNTAUGHT = 20.0  # the logit of "unfamiliar" before there is a site
+VOTE_SHARPNESS, FAMILIARITY_SHARPNESS = 25.0, 40.0  # for each unit of cosine similarity
+SECONDING = 4.0  # extra weight for a vote that the general glance shares
+CORROBORATION = 0.2  # of similarity, that the general glance's agreement stands in for
 
 
 class Glancer(nn.Module):
     """A cheap encoder, and a low-rank map from its features to the image tower's embeddings."""
+
+    centre: Tensor  # the mean features of many different crops
 
     def __init__(self, name: str, side: int, width: int, pretrained: bool) -> None:
         super().__init__()
@@ -28,12 +32,28 @@ class Glancer(nn.Module):
         configuration = self.encoder.pretrained_cfg
         self.normalize = Normalize(configuration["mean"], configuration["std"])
         self.width: int = self.encoder.num_features
+        self.register_buffer("centre", torch.zeros(self.width))
         self.projection = nn.Sequential(
             nn.Linear(self.width, PROJECTION_RANK, bias=False), nn.Linear(PROJECTION_RANK, width)
         )
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.encoder.forward_features(self.normalize(pictures)).mean((2, 3))
+
+
+class Site(nn.Module):
+    """Pictures from one site, as the glance's features and the image tower's answers."""
+
+    prototypes: Tensor
+    labels: Tensor
+    least_similarity: Tensor  # to one of them, from which a picture is familiar
+
+    def __init__(self, count: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.is_taught = count > 0
+        self.register_buffer("prototypes", torch.zeros(count, width))
+        self.register_buffer("labels", torch.zeros(count, classes))
+        self.register_buffer("least_similarity", torch.ones(()))
 
 
 class WordsModel(StepModel):
@@ -48,9 +68,7 @@ class WordsModel(StepModel):
         self.focus = ImageTower(shape.image_text_model, geometry.crop_size, pretrained)
         width = self.focus.width
         self.glancer = Glancer(shape.glance_encoder, geometry.glance_size[0], width, pretrained)
-        self.site = nn.Linear(self.glancer.width, count + 1)  # the last is "unfamiliar"
-        nn.init.zeros_(self.site.weight)
-        self.site.bias.data = F.one_hot(torch.tensor(count), count + 1) * UNTAUGHT
+        self.site = Site(shape.prototypes, self.glancer.width, count)
         self.register_buffer("phrases", torch.zeros(shape.phrases, width))
         self.register_buffer("classes", torch.zeros(shape.phrases, count))
         alone = torch.eye(count)
@@ -69,14 +87,26 @@ class WordsModel(StepModel):
     def glance(self, overview: Tensor, base: Tensor) -> Step:
         return self.begin(self.glancer(overview))
 
-    def begin(self, features: Tensor) -> Step:
-        """What the site has taught comes first. What is unfamiliar there is left to the words."""
-        general = self.zero_shot(self.glancer.projection(features))
-        taught = self.site(features).softmax(1)
-        probabilities = taught[:, :-1] + taught[:, -1:] * general
-        score = self.certainty(taught[:, :-1] + GLANCE_TRUST * taught[:, -1:] * general)
+    def begin(self, features: Tensor, allowed: Tensor | None = None) -> Step:
+        """What is familiar at the site is named by its nearest prototypes, of those `allowed`."""
+        probabilities = self.zero_shot(self.glancer.projection(features))
+        trusted = GLANCE_TRUST * probabilities
+        if self.site.is_taught:
+            similarities = F.normalize(features - self.glancer.centre) @ self.site.prototypes.T
+            similarities = similarities if allowed is None else similarities.where(allowed, -1)
+            vote = (VOTE_SHARPNESS * similarities).softmax(1) @ self.site.labels
+            support = ((vote @ self.groups) * (probabilities @ self.groups)).amax(1, keepdim=True)
+            vote = vote * (1 + SECONDING * probabilities)
+            vote = vote / vote.sum(1, keepdim=True)
+            likeness = similarities.amax(1, keepdim=True) + CORROBORATION * support
+            familiarity = (
+                FAMILIARITY_SHARPNESS * (likeness - self.site.least_similarity)
+            ).sigmoid()
+            probabilities, trusted = (
+                p + familiarity * (vote - p) for p in (probabilities, trusted)
+            )
         logits = (probabilities + LEAST_PROBABILITY).log()
-        return Step(0 * logits, logits, _logit(score), _aim(0, logits))
+        return Step(0 * logits, logits, _logit(self.certainty(trusted)), _aim(0, logits))
 
     def encode(self, crop: Tensor, scale: Tensor, context: Tensor | None = None) -> Tensor:
         return self.focus(crop)
