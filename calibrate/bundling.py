@@ -31,7 +31,7 @@ LOW_PRECISION_TOLERANCES = (0.08, 0.6)
 
 
 def write_bundle(
-    checkpoint: Checkpoint, data: Path, out: Path, target: str, max_drop: float
+    checkpoint: Checkpoint, data: Path | None, out: Path, target: str, max_drop: float
 ) -> report.Report:
     model, spec = checkpoint.model, checkpoint.model.spec
     with tempfile.TemporaryDirectory() as scratch:

@@ -41,7 +41,7 @@ def load(
     backend: str = "auto",
     precision: str | None = None,
 ) -> Recognizer:
-    """Open a bundle's folder, or `default` or `common`, which are built on first use."""
+    """Open a bundle. For `default`, `common` or a checkpoint in words, one is built once."""
     return Recognizer.from_bundle(library.bundle_folder(model), threads, backend, precision)
 
 
@@ -147,7 +147,7 @@ def evaluate(
 
 def quantize(
     model: Location,
-    data: Location,
+    data: Location | None,
     out: Location,
     target: str = "cpu",
     max_drop: float = library.MAX_DROP,
@@ -165,7 +165,7 @@ def quantize(
     from foveate.models import checkpoint
 
     loaded = checkpoint.load(library.checkpoint_folder(model))
-    return write_bundle(loaded, Path(data), Path(out), target, max_drop)
+    return write_bundle(loaded, Path(data) if data else None, Path(out), target, max_drop)
 
 
 def distill(

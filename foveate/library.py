@@ -6,11 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from foveate.edge.documents import read_document
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import cache_folder, checksum
 from foveate.edge.progress import log
 from foveate.models import default, words
-from foveate.models.spec import DESCRIPTION, WEIGHTS
+from foveate.models.spec import DESCRIPTION, FORMAT, WEIGHTS, Description, WordsShape
 from foveate.models.words import vocabulary
 
 if TYPE_CHECKING:
@@ -80,7 +81,14 @@ def checkpoint_folder(name: str | Path) -> Path:
 
 
 def bundle_folder(name: str | Path) -> Path:
-    return built_bundle(str(name), None) if name in (DEFAULT, COMMON) else Path(name)
+    """A model in words needs no images to be bundled for this machine, so it is, unasked."""
+    if name in (DEFAULT, COMMON):
+        return built_bundle(str(name), None)
+    if is_checkpoint(folder := Path(name)):
+        shape = read_document(folder / DESCRIPTION, Description, FORMAT).spec.shape
+        if isinstance(shape, WordsShape):
+            return built_bundle(str(folder.resolve()), None)
+    return folder
 
 
 def load_checkpoint(name: str) -> "Checkpoint":

@@ -81,6 +81,52 @@ class _Visit:
         pass
 
 
+class ColourReader:
+    """A close-up model. Its glance is right but unsure, and a fixation is sure."""
+
+    labels = ("none", "red", "blue", "green")
+    geometry = Geometry((32, 32), max_fixations=4, crop_size=32, base_side=1.0)
+
+    def __init__(self, before_fixating=lambda: None):
+        self.calls, self.before_fixating = [], before_fixating
+
+    def read(self, picture):
+        middle = picture[0, 6:-6, 6:-6].astype(int)
+        shares = (2 * middle - middle.sum(2, keepdims=True) > 60).mean((0, 1))[[0, 2, 1]]
+        return np.float32(np.eye(4)[[np.argmax([0.04, *shares])]])
+
+    def run(self, graph, inputs):
+        self.calls.append(graph)
+        if graph == "encode":
+            self.before_fixating()
+            return {"tokens": self.read(inputs["crop"])}
+        seen, sure = (
+            (self.read(inputs["overview"]), 2) if graph == "glance" else (inputs["tokens"], 6)
+        )
+        stop, aim = np.float32([[sure - 3]]), np.float32([[0.5, 0.5, 1]])
+        return {"state": seen, "logits": sure * seen, "stop": stop, "aim": aim}
+
+    def recognizer(self):
+        gmacs, steps = dict.fromkeys(graph_names(self.geometry), 1.0), Steps(self, self.geometry)
+        return Recognizer(steps, list(self.labels), [], TABLE, gmacs, "scripted")
+
+
+class Film:
+    """`shot` gives the frame for each time in seconds."""
+
+    def __init__(self, shot, seconds, fps):
+        self.shots = (lambda n=n: shot(n / fps) for n in range(round(seconds * fps)))
+
+    def skip(self):
+        return next(self.shots, None) is not None
+
+    def read(self):
+        return next(self.shots, lambda: None)()
+
+    def close(self):
+        pass
+
+
 def visiting(label, min_confidence=0.6, live=False, **outputs):
     recognizer = replace(RedSpotter().recognizer(), labels=["none", label])
     source = Playback("a fence", _Visit, 10, loop=live, every_frame=not live)

@@ -102,7 +102,7 @@ def test_an_outage_is_one_event_with_no_stale_label_and_is_survived(device, name
         device.set(fault)
         assert next(events).event == "camera_down"
         status = loop.status()
-        assert (status.camera, status.label, status.state, loop.latest) == (
+        assert (status.camera, status.label, status.state, loop.camera.latest) == (
             "down",
             None,
             None,

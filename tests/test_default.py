@@ -29,7 +29,9 @@ def test_without_a_network_the_message_says_what_to_do(cli, tmp_path):
 def test_the_demo_tightens_its_budget_and_leaves_a_picture(cli, tmp_path):
     done = cli("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    rows = np.array([line.split()[:5] for line in done.stdout.splitlines()[1:]], float)
+    table, tracked = done.stdout.split("\n\n")
+    assert tracked.count("visit: ") == 1 and "visit: espresso" in tracked
+    rows = np.array([line.split()[:5] for line in table.splitlines()[1:]], float)
     roomy, tight = (rows[rows[:, 1] == pick(rows[:, 1]), 3:].mean(0) for pick in (max, min))
     assert (tight < roomy).all()
     assert read_image(tmp_path / "foveate-demo.png").std() > 20

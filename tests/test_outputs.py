@@ -142,7 +142,7 @@ def test_a_black_lens_gives_no_event_and_no_line_for_each_frame(cli, bundle, tmp
     frames = [rng.integers(12, size=(120, 160, 3), dtype=np.uint8) for _ in range(100)]
     done = cli("run", bundle, write_video(tmp_path / "black.avi", frames), "--every-frame")
     (line,) = done.stdout.splitlines()
-    assert line.startswith("frame 0: none (best guess: ")
+    assert line == "frame 0: none"
 
 
 def test_a_config_file_has_the_flags_names_and_flags_win(cli, bundle, photos, tmp_path):

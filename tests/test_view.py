@@ -43,7 +43,7 @@ def test_the_page_shows_the_scene_and_sets_a_budget(page):
         corner = "video.getContext('2d').getImageData(60, 60, 1, 1).data"
         assert page.evaluate(f"[...{corner}]")[:3] == pytest.approx([255, 0, 0], abs=12)
         expect(page.locator("#events b").first).to_have_text(LABEL)
-        expect(page.locator("#events img").first).to_have_js_property("naturalWidth", 160)
+        expect(page.locator("#events img").first).to_have_js_property("naturalWidth", 53)
         page.fill("[name=power]", "lots")
         page.click("button")
         expect(page.locator("#reply")).to_contain_text("Cannot read 'lots'")

@@ -1,19 +1,24 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from foveate.edge.backdrop import Backdrop
-from foveate.edge.change import Thumbnail
-from foveate.edge.records import Guess, Result
-from foveate.edge.runtime.geometry import resize
-from foveate.edge.sources.frames import Frame
-from foveate.edge.visits import Reporting, Visits
+from foveate import FoveateError
+from foveate.edge.runtime.geometry import Box
+from foveate.edge.tracking.subjects import View
+from foveate.edge.tracking.visits import NOTHING, Moment, Naming, Reporting
+from foveate.edge.tracking.whole_frame import SceneVisits
 
 LABELS = ["None", "robin", "wren", "crow"]
 
 
 def watch(script, fps, rng, labels=LABELS, wrong=0.0, false=0.0, **rules):
     """`script` is (class, seconds) pairs. Class 0 is an empty scene, and None a toss-up."""
-    visits, events, states = Visits(labels, Reporting(**rules)), [], []
+    reporting, events, states = Reporting(**rules), [], []
+    naming, visits = (
+        Naming(labels, {}, reporting),
+        SceneVisits(reporting, map(str, itertools.count())),
+    )
     truths = [index for index, seconds in script for _ in range(round(seconds * fps))]
     for number, truth in enumerate(truths):
         shares = np.array([0.02, 0.45, 0.27, 0.26])
@@ -21,21 +26,16 @@ def watch(script, fps, rng, labels=LABELS, wrong=0.0, false=0.0, **rules):
             is_wrong = rng.random() < (wrong if truth else false)
             shares = rng.dirichlet(np.ones(4)) * 0.25
             shares[rng.integers(4) if is_wrong else truth] += 0.75
-        top = [Guess(labels[i], int(i), float(shares[i])) for i in np.argsort(-shares)]
-        blank = {"fixations": [], "scales": [], "stop_scores": [], "tau": 1, "latency_ms": 1}
-        best = {"label": top[0].label, "class_index": top[0].class_index}
-        result = Result(
-            time=number / fps,
-            confidence=top[0].confidence,
-            top=top,
-            stop_reason="tau",
-            **best,
-            **blank,
+        name, now, box = (
+            naming(shares),
+            Moment(number, number / fps, number / fps, None),
+            Box(0, 0, 1, 1),
         )
-        is_empty = truth == 0 and labels[0] != "None" and result.class_index == 0
-        events += visits.see(result, Frame(number, result, 0, number / fps), is_empty, 1 / fps)
+        if truth == 0 and shares.argmax() == 0:
+            name = NOTHING
+        events += visits.see(name, View(name, box, box, (0, 0)), now, 1 / fps)
         states.append(visits.state)
-    return events + visits.finish(), states
+    return [visit.event("camera") for visit in events + visits.finish()], states
 
 
 @pytest.mark.parametrize("labels", [LABELS, ["feeder", *LABELS[1:]]])
@@ -74,28 +74,27 @@ def test_the_state_is_steady_and_the_snapshot_is_the_surest_frame():
     assert not watch([(1, 5)], 30, np.random.default_rng(0), ignore=("ROBIN",))[0]
 
 
-def noisy(picture, rng, deviation=4):
-    return Thumbnail.of(
-        (picture + rng.normal(0, deviation, picture.shape)).clip(0, 255).astype("uint8")
-    )
+@pytest.mark.parametrize(
+    ("probabilities", "label", "is_visitor"),
+    [
+        ([0.1, 0.7, 0.2, 0], "car", True),
+        ([0.1, 0.45, 0.45, 0], "vehicle", True),
+        ([0.1, 0.45, 0, 0.45], "uncertain", True),
+        ([0.45, 0.3, 0, 0.25], "uncertain", False),
+        ([0.6, 0.2, 0.2, 0], "none", False),
+    ],
+)
+def test_doubt_within_a_group_takes_the_groups_name(probabilities, label, is_visitor):
+    naming = Naming(["none", "car", "truck", "cat"], {"vehicle": [1, 2]}, Reporting())
+    name = naming(np.array(probabilities))
+    assert (name.label, name.is_visitor) == (label, is_visitor)
 
 
-def test_a_black_or_covered_lens_is_empty_but_a_small_bird_in_the_sky_is_not():
-    rng, backdrop = np.random.default_rng(0), Backdrop(learn=False)
-    finger = np.linspace(60, 200, 640)[None, :, None] * np.ones((480, 1, 1)) * (1, 0.4, 0.3)
-    sky = np.full((480, 640, 3), 200.0)
-    sky[100:116, 100:116] = 90
-    pictures = noisy(0 * sky, rng, 20), noisy(finger, rng), noisy(sky, rng)
-    assert [backdrop.is_empty(picture, 0) for picture in pictures] == [True, True, False]
-
-
-def test_the_backdrop_follows_the_light_and_takes_in_what_stays():
-    rng, backdrop = np.random.default_rng(0), Backdrop(learn=True)
-    scene = resize(rng.integers(256, size=(12, 16, 3), dtype="uint8"), 320, 240) * 0.6
-    assert all(backdrop.is_empty(noisy(scene + s / 2, rng), s) for s in range(100))
-    scene[50:90, 50:90] = 0
-    seen = [backdrop.is_empty(noisy(scene + 50, rng), s) for s in range(100, 170)]
-    assert seen == [False] * 61 + [True] * 9
+def test_a_group_can_be_ignored_but_an_unknown_label_cannot():
+    model = ["none", "car", "truck"], {"vehicle": [1, 2]}
+    assert Naming(*model, Reporting(ignore=("Vehicle",)))(np.array([0, 1, 0])).label == "none"
+    with pytest.raises(FoveateError, match="no label 'bus'"):
+        Naming(*model, Reporting(ignore=("bus",)))
 
 
 @pytest.mark.parametrize("fps", [2, 30])

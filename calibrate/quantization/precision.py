@@ -1,7 +1,7 @@
 """Chooses, layer by layer, what one graph keeps in float."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -86,6 +86,7 @@ class Chooser:
     path: Path
     trial: trial.Trial
     for_tensorrt: bool = False
+    _known_noises: dict[int8.Scheme, dict[str, float]] = field(default_factory=dict)
 
     def _graph(self) -> Editable:
         """Read anew each time, since all the graphs together would fill a laptop's memory."""
@@ -127,7 +128,7 @@ class Chooser:
         if not (rewriter := _calibrated(self._graph(), scheme, self.trial.examples)):
             return None
         layers, name = rewriter.layers, self.trial.name
-        chosen, noises = {layer.output for layer in layers}, None
+        chosen, noises = {layer.output for layer in layers}, self._known_noises.get(scheme)
         work = {layer.output: layer.macs for layer in layers}
         while sum(work[layer] for layer in chosen) >= LEAST_INT8_SHARE * sum(work.values()):
             choice = _choice(rewriter, chosen)
@@ -141,7 +142,7 @@ class Chooser:
             log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, allowance)
             if lost <= allowance:
                 return self._with_half(rewriter, chosen) if scheme.symmetric else choice
-            noises = noises or self._noises(rewriter)
+            noises = self._known_noises[scheme] = noises or self._noises(rewriter)
             # The loss grows with the summed noise, so that says how much of it has to go.
             kept_noise = sum(noises[layer] for layer in chosen) * min(allowance / lost, 0.85)
             for layer in sorted(chosen, key=lambda n: (-noises[n] / work[n] ** 0.5, n)):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foveate.calibrate.photos import sample_crops
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.images import find_files, read_image, write_image
 from foveate.edge.parallel import in_parallel
@@ -14,11 +15,12 @@ from foveate.edge.runtime.geometry import resize
 from foveate.edge.sources.video import VIDEO_SUFFIXES
 from foveate.models import dataset, folders, footage
 from foveate.models.folders import Sample
-from foveate.models.spec import Spec
+from foveate.models.spec import Spec, WordsShape
 
 FEWEST_IMAGES = 32
 MOST_CALIBRATION, MOST_GATE = 128, 1000
 MOST_WINDOWS, WINDOW_SIDE = 500, 512
+STAND_INS_EACH = 48  # crops of each sample photograph
 THUMBNAIL = 24
 BLANK_LEVELS, SAME_LEVELS = 8, 3  # of 255, in a thumbnail
 
@@ -101,7 +103,17 @@ def _useful(samples: list[Sample], data: Path, fewest: int) -> list[Sample]:
     return kept
 
 
-def choose(data: Path, spec: Spec, scratch: Path) -> Samples:
+def _stand_ins(folder: Path) -> Path:
+    for number, crop in enumerate(sample_crops(STAND_INS_EACH)):
+        write_image(folder / f"{number}.png", crop)
+    return folder
+
+
+def choose(data: Path | None, spec: Spec, scratch: Path) -> Samples:
+    """A model in words needs no `data`: it was made for any picture, so any will do."""
+    if data is None and not isinstance(spec.shape, WordsShape):
+        raise FoveateError("Give --data: images or video like the camera's, to calibrate on.")
+    data = data or _stand_ins(scratch / "crops")
     train, validation = _listed(data, spec, scratch)
     kept = _useful(train, data, FEWEST_IMAGES)
     if len(held_out := _useful(validation, data, 0)) >= FEWEST_IMAGES:

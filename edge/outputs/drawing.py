@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterable
 
 import cv2
-import msgspec
 import numpy as np
 
 from foveate.edge.images import Image
-from foveate.edge.records import NONE, FrameResult, Result, described
+from foveate.edge.records import NONE, FrameResult, Result, SeenObject, described
 from foveate.edge.runtime.geometry import Box, resize
 from foveate.edge.runtime.recognizer import Recognizer
 
@@ -25,6 +24,15 @@ def _text(canvas: Image, text: str, x: int, y: int, colour: tuple[int, int, int]
     x = max(min(x, canvas.shape[1] - width - 8), 0)
     cv2.rectangle(canvas, (x, y), (x + width + 8, y + LINE - 1), DARK, cv2.FILLED)
     cv2.putText(canvas, text, (x + 4, y + LINE - 5), font, 0.5, colour, 1, cv2.LINE_AA)
+
+
+def _is_current(fixation: tuple[int, int, int, int], state: str, objects: list[SeenObject]) -> bool:
+    """One that its object has moved on from is not drawn, nor one of an empty scene."""
+    x0, y0, x1, y1 = fixation
+    centres = (((o.box[0] + o.box[2]) / 2, (o.box[1] + o.box[3]) / 2) for o in objects)
+    return any(x0 <= x <= x1 and y0 <= y <= y1 for x, y in centres) or not (
+        objects or state == NONE
+    )
 
 
 def annotate(
@@ -46,8 +54,6 @@ def annotate(
     state, objects = result.label, []
     if isinstance(result, FrameResult):
         state, objects = result.state, result.objects
-        if state == NONE:  # the fixations that the empty scene once had are of no interest
-            result = msgspec.structs.replace(result, fixations=[])
     _text(canvas, described(state, result.label, result.confidence), 0, height, WHITE)
     _text(
         canvas,
@@ -62,7 +68,8 @@ def annotate(
         return Box(*(round(edge * zoom) for edge in own)).shifted(0, height - len(picture))
 
     boxes = list(map(placed, result.fixations))
-    for box, colour in zip(boxes, itertools.cycle(COLOURS)):
+    shown = [_is_current(box, state, objects) for box in result.fixations]
+    for box, colour in itertools.compress(zip(boxes, itertools.cycle(COLOURS)), shown):
         cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, 2)
         if detail_ratio:
             inner = box.inner(detail_ratio)
@@ -70,7 +77,8 @@ def annotate(
     for index, (box, colour) in enumerate(zip(boxes, itertools.cycle(COLOURS))):
         # Each number has its own corner, because fixations often share an edge.
         x, y = (box.x0, box.x1 - LINE)[index % 2], (box.y0, box.y1 - LINE)[index // 2 % 2]
-        _text(canvas, str(index + 1), x, y, colour)
+        if shown[index]:
+            _text(canvas, str(index + 1), x, y, colour)
         score = result.stop_scores[index + 1]
         is_last = result.stop_reason == "last_step" and index + 1 == len(result.fixations)
         note = f"{index + 1}: s {result.scales[index]:.2f}" + (
@@ -79,7 +87,10 @@ def annotate(
         _text(canvas, note, index % 2 * TILE[0] // 2, height + (2 + index // 2) * LINE, colour)
     for seen in objects:
         box = placed(seen.box)
-        cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), WHITE, 2)
+        for colour, thickness in ((DARK, 4), (WHITE, 2)):
+            cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, thickness)
+    for seen in objects:
+        box = placed(seen.box)
         _text(canvas, f"{seen.label} {seen.confidence:.0%}", box.x0, max(box.y0 - LINE, 0), WHITE)
     return canvas
 

@@ -14,10 +14,10 @@ from foveate.edge.tracking.thumbnails import NEARBY, NOISE, correlation, distanc
 
 MEAN_S, VARIANCE_S = 4.0, 12.0  # time constants
 DEVIATIONS = 4.0  # from the mean, at which a pixel is foreground
-HIGHEST_THRESHOLD = 70  # levels
+HIGHEST_THRESHOLD = 120  # levels
 FASTEST_VARIANCE_RATE = 0.08
 THRESHOLD_EVERY = 4  # updates
-SHAKEN_SHARE = 0.01  # of the pixels: with fewer changed, the camera has not moved
+SHAKEN_SHARE = 0.006  # of the pixels: with fewer changed, the camera has not moved
 SHAKEN, SHAKING_S = np.ones((5, 5), np.uint8), 3.0
 FARTHEST_SHAKE = 0.15  # of the shorter side
 RELIT_SHARE = 0.08  # of the pixels: when so many more change at once, it may be the light
@@ -26,6 +26,7 @@ FLOODED, SAME_SCENE = 0.4, 0.7  # or change this share, and keep this correlatio
 BEHIND = np.ones((7, 7), np.uint8)  # around an object's pixels, since it has moved on
 DARK = 32  # levels, under which a pixel says nothing of the exposure
 SAMPLE_STEP = 6
+Shift = tuple[int, int]
 
 
 class Foreground(NamedTuple):
@@ -35,7 +36,14 @@ class Foreground(NamedTuple):
     mask: np.ndarray  # 255 where the distance is beyond what is usual there
     threshold: np.ndarray  # what is usual
     share: float
-    shift: tuple[float, float]  # from the background to the frame
+    shift: Shift  # from the background to the frame
+
+
+def _moved(picture: Image, shift: Shift, onto: Image) -> Image:
+    (x, y), (rows, columns) = shift, picture.shape[:2]
+    kept = picture[max(y, 0) : rows + min(y, 0), max(x, 0) : columns + min(x, 0)]
+    onto[max(-y, 0) : rows + min(-y, 0), max(-x, 0) : columns + min(-x, 0)] = kept
+    return onto
 
 
 def _colour_terms(pixels: np.ndarray) -> np.ndarray:
@@ -51,16 +59,17 @@ class BackgroundModel:
         self._variance = np.zeros(watched.shape, np.float32)
         self._threshold = np.full(watched.shape, NOISE, np.uint8)
         self._pixels, self._updates = max(cv2.countNonZero(watched), 1), 0
-        self._share, self._shift, self._shaking_s = 0.0, (0.0, 0.0), 0.0
+        self._share, self._shift, self._shaking_s = 0.0, (0, 0), 0.0
         self._mask = np.zeros_like(watched)  # of the last picture
         self.guessed = np.zeros_like(watched)  # 255 where the light changed behind an object
         rows, columns = (cv2.getOptimalDFTSize(max(side // 3, 4)) for side in watched.shape)
         self._taper = cv2.createHanningWindow((columns, rows), cv2.CV_32F)
 
     def compare(self, picture: Image, occupied: np.ndarray) -> Foreground:
-        """Follows shake and light. `occupied` is not 0 where objects are known to be."""
+        """Follows shake and light. `occupied` is 255 where objects are known to be."""
         found = self._foreground(picture, self._mean, self._shift)
-        if found.share > SHAKEN_SHARE and (shift := self._shake(picture, found.background)):
+        is_disturbed = np.count_nonzero(found.mask > occupied) > SHAKEN_SHARE * self._pixels
+        if is_disturbed and (shift := self._shake(picture, found.background)):
             shifted = self._foreground(picture, self._mean, shift)
             found = shifted if shifted.share < found.share - SHAKEN_SHARE / 4 else found
         if found.share > self._share + RELIT_SHARE:
@@ -83,14 +92,10 @@ class BackgroundModel:
         self._mean = mean
         return self._foreground(picture, mean, found.shift)
 
-    def _foreground(
-        self, picture: Image, mean: np.ndarray, shift: tuple[float, float]
-    ) -> Foreground:
+    def _foreground(self, picture: Image, mean: np.ndarray, shift: Shift) -> Foreground:
         sample = np.s_[::SAMPLE_STEP, ::SAMPLE_STEP, 1]
         if shift != (0, 0):
-            back = np.array([[1, 0, -shift[0]], [0, 1, -shift[1]]], np.float32)
-            size, edges = picture.shape[1::-1], cv2.convertScaleAbs(mean)
-            picture = cv2.warpAffine(picture, back, size, edges, borderMode=cv2.BORDER_TRANSPARENT)
+            picture = _moved(picture, shift, onto=cv2.convertScaleAbs(mean))
         lit = mean[sample] > DARK
         ratios = np.sort(picture[sample][lit] / mean[sample][lit])
         exposure = min(max(float(ratios[len(ratios) // 2]), 0.8), 1.25) if len(ratios) > 32 else 1
@@ -103,7 +108,7 @@ class BackgroundModel:
         share = cv2.countNonZero(mask) / self._pixels
         return Foreground(picture, background, levels, mask, self._threshold, share, shift)
 
-    def _shake(self, picture: Image, background: Image) -> tuple[float, float] | None:
+    def _shake(self, picture: Image, background: Image) -> Shift | None:
         """A new shift, by phase correlation. It is in whole pixels, which `distance` allows for."""
         (rows, columns), size = self._watched.shape, self._taper.shape[::-1]
         ours, theirs = (
@@ -147,6 +152,14 @@ class BackgroundModel:
         cv2.accumulateWeighted(squares, self._variance, rate, cv2.bitwise_not(occupied))
         if self._updates % THRESHOLD_EVERY == 0 or young == FASTEST_VARIANCE_RATE:
             self._update_threshold()
+
+    def recentre(self, picture: Image) -> Shift:
+        """Moves the background onto the last picture, and returns how far."""
+        shift, self._shift = self._shift, (0, 0)
+        back = -shift[0], -shift[1]
+        self._mean = _moved(self._mean, back, onto=picture.astype(np.float32))
+        self._variance = _moved(self._variance, back, onto=self._variance.copy())
+        return shift
 
     def absorb(self, found: Foreground, pixels: tuple[slice, slice], restless: bool) -> None:
         """Makes an area background at once. A `restless` one is expected to change again."""

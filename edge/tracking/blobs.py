@@ -29,6 +29,7 @@ class Blob(NamedTuple):
     region: Region
     pixels: int
     contrast: float  # its distance from the background, over what is usual there
+    colour: tuple[float, ...]  # the mean of its pixels
     is_still: bool  # since the last picture
 
 
@@ -52,7 +53,15 @@ def find_blobs(found: Foreground, last: Image) -> list[Blob]:
             at = region.pixels
             stirred = (distance(found.picture[at], last[at]) > NOISE) & (found.mask[at] > 0)
             is_still = np.count_nonzero(stirred) <= STIRRING * pixels
-            blobs.append(Blob(region, pixels, _contrast(found, at), bool(is_still)))
+            blobs.append(
+                Blob(
+                    region,
+                    pixels,
+                    _contrast(found, at),
+                    cv2.mean(found.picture[at], solid[at])[:3],
+                    bool(is_still),
+                )
+            )
     return sorted(blobs, key=lambda blob: -blob.pixels)[:MOST_BLOBS]
 
 
@@ -61,13 +70,15 @@ def outline_ratio(found: Foreground, region: Region) -> float:
 
     It is well above 1 for an object, and well under 1 for a ghost: the place that one has left.
     """
-    pixels = region.grown(3).pixels
+    pixels = region.grown(4).pixels
     solid = cv2.morphologyEx(found.mask[pixels], cv2.MORPH_CLOSE, JOINING)
-    outline = cv2.morphologyEx(solid, cv2.MORPH_GRADIENT, NEARBY)
+    # A ghost's mask ends short of its edge, since `distance` allows for a small shift.
+    masks = solid, cv2.dilate(solid, NEARBY)
+    outlines = [cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, NEARBY) for mask in masks]
 
     def sharpness(picture: np.ndarray) -> float:
         edges = strongest_channel(cv2.morphologyEx(picture[pixels], cv2.MORPH_GRADIENT, NEARBY))
-        return cv2.mean(edges, outline)[0] + 1
+        return max(cv2.mean(edges, outline)[0] for outline in outlines) + 1
 
     return sharpness(found.picture) / sharpness(found.background)
 

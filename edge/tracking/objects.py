@@ -12,7 +12,7 @@ from foveate.edge.records import NONE, UNCERTAIN
 from foveate.edge.runtime.geometry import Box, Geometry
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.blobs import Blob, Salience
-from foveate.edge.tracking.motion import Motion
+from foveate.edge.tracking.motion import Ghost, Motion
 from foveate.edge.tracking.regions import Region
 from foveate.edge.tracking.subjects import Answer, Subject, View
 from foveate.edge.tracking.tracker import Tracker
@@ -21,10 +21,13 @@ from foveate.edge.tracking.visits import NOTHING, Moment, Name, Naming, Reportin
 
 SHORTEST_VISIT_S = 0.25
 SCENERY_S = 300.0  # an object that has not moved for this long, such as a parked car, is scenery
-TRIAL_S = 1.0  # for which the background does not learn a new track
+TRIAL_S, LARGE_PIXELS = 1.0, 300  # the background spares a new track, if it is steady or large
 MISSED_S, RESIDENT_S = 0.7, 10.0  # until the first check of a lost one's place, and the next
 SURE = 0.8  # the confidence needed where motion gives no support
 REVEALED = 1.3  # times the area that it had while the border cut it
+MOVER_DOUBT = 0.3  # times the odds of `none`, for what has plainly come from somewhere
+GHOST_COLOUR = 60  # levels, between an object and what its ghost has replaced
+UNSETTLED_S = 1.5
 MOST_RETRIES = 2  # for what travels on after it was found to be nothing
 LONGEST_WAIT_S = 0.5  # for an object to come into full view
 STILL_GROWING, SHRINKING = 1.2, 0.85  # times its area in the last picture
@@ -47,6 +50,7 @@ class Object:
     check: Subject | None = None  # of its place, to see whether it is still there
     checked_s: float = -math.inf
     is_native: bool = False  # it was there when the background was learned
+    ghosts: deque[Ghost] = field(default_factory=lambda: deque(maxlen=16))  # at its origin
     retries: int = 0
     area: float = 0.0
     glanced: Region | None = None  # where it was at its glance
@@ -83,13 +87,14 @@ class Objects:
 
     def occupied(self, now_s: float) -> list[Region]:
         """Where the background must not learn."""
-        return [
-            one.track.expected(now_s).grown(3)
-            for one in self
-            if one.track.is_visible
-            and (one.track.is_confirmed or one.track.seen_s < TRIAL_S)
-            and (not one.is_nothing or one.track.has_come)
-        ]
+
+        def holds(one: Object) -> bool:
+            track = one.track
+            if track.is_confirmed:
+                return track.has_come or not one.is_nothing
+            return track.seen_s < TRIAL_S and (track.is_steady or track.region.area > LARGE_PIXELS)
+
+        return [o.track.expected(now_s).grown(3) for o in self if o.track.is_visible and holds(o)]
 
     def follow(self, blobs: list[Blob], frame: Frame, now: Moment, seconds: float) -> None:
         if self._opening is None or self._motion.is_new:
@@ -99,6 +104,10 @@ class Objects:
                     track.region,
                     False,
                 )  # it may have been learned with the new background
+        if self._motion.found is None:  # the latest blobs were only the camera beginning to move
+            for one in [one for one in self if now.scene_s - one.track.born_s < UNSETTLED_S]:
+                if not (one.track.has_travelled and self.is_visit(one)):
+                    self._tracker.remove(one.track)
         self._tracker.update(blobs, self._motion.bounds, now.scene_s, seconds)
         if found := self._motion.found:
             self._tracker.confirm(partial(Salience.of, found))
@@ -115,8 +124,9 @@ class Objects:
             else:
                 self._miss(one, frame, now)
             self._offer(one, now.scene_s)
-        for ghost in self._motion.ghosts:
-            self._backdate(ghost, now)
+        if now.scene_s - self._opening.scene_s < SCENERY_S:
+            for one in self:
+                self._backdate(one, self._opening)
 
     def _merge(self, piece: Object, whole: Object | None) -> None:
         if whole is None:
@@ -127,16 +137,18 @@ class Objects:
         elif piece.track.is_confirmed:
             whole.first = min(whole.first, piece.first)
 
-    def _backdate(self, ghost: Region, now: Moment) -> None:
+    def _backdate(self, one: Object, opening: Moment) -> None:
         """Whoever leaves a ghost behind was part of the background, and so there from its start."""
-        assert self._opening is not None
-        if now.scene_s - self._opening.scene_s > SCENERY_S:
-            return
-        for one in self:
-            track = one.track
-            is_its_own = track.origin.overlap(ghost) > 0.3 and 4 * ghost.area > track.region.area
-            if is_its_own and track.is_confirmed and not track.has_entered:
-                one.first, one.is_native = min(one.first, self._opening), True
+        track = one.track
+        for ghost in self._motion.ghosts:
+            if ghost.region.gap(track.origin) < max(ghost.region.size, track.origin.size):
+                one.ghosts.append(ghost)
+        # Its colour is only known once it is clear of its ghost, so they are judged each time.
+        own = (
+            g.region.area for g in one.ghosts if math.dist(g.colour, track.colour) < GHOST_COLOUR
+        )
+        if 5 * sum(own) > track.largest and track.is_confirmed and not track.has_entered:
+            one.first, one.is_native = min(one.first, opening), True
 
     def _see(self, one: Object, frame: Frame, now: Moment) -> None:
         track, one.check = one.track, None
@@ -219,7 +231,10 @@ class Objects:
             if answer is None or answer is one.answer or (not answer.scales and is_owed(subject)):
                 continue
             one.answer = answer
-            one.name = NOTHING if subject.is_familiar else self._naming(answer.belief.probabilities)
+            doubt = MOVER_DOUBT if one.track.is_striking and one.track.has_come else 1
+            one.name = (
+                NOTHING if subject.is_familiar else self._naming(answer.belief.probabilities, doubt)
+            )
             if one.is_nothing and not one.track.has_come:
                 self._learn_nuisance(one.track.region, answer)
 
@@ -281,11 +296,11 @@ class Objects:
         whole, piece = sorted(
             (one, other), key=lambda o: (o.is_native, o.track.seen_s), reverse=True
         )
-        if not is_alike or piece.track.has_entered:
-            return False
-        place = Region.around([whole.track.origin, whole.track.home or whole.track.origin])
-        if whole.is_native:
-            reach = max(place.width, place.height)
-            is_near = place.gap(piece.track.region) < reach or piece.is_native
-            return is_near and place.gap(piece.track.origin) < reach
-        return piece.track.hidden_s > piece.track.seen_s / 4 + 1 and not whole.track.has_entered
+        ours, theirs = piece.track, whole.track
+        place = Region.around([theirs.origin, theirs.home or theirs.origin])
+        reach = max(place.width, place.height)
+        has_stayed = place.grown(reach).intersection(ours.swept) > 0.9 * ours.swept.area
+        if whole.is_native and piece.is_native:
+            return is_alike and place.gap(ours.origin) < reach
+        is_smaller = ours.swept.area < place.area and place.gap(ours.origin) < place.size / 2
+        return is_alike and has_stayed and is_smaller and (whole.is_native or not theirs.has_come)

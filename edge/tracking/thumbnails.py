@@ -10,6 +10,8 @@ from foveate.edge.images import Image
 PIXELS = 192 * 108
 NOISE = 14  # levels, in any colour channel, once the thumbnail has averaged the sensor's noise
 DARKEST, FLATTEST, FLAT_DEVIATION = 40, 16, 2  # levels
+TILES, TILE_SIDE = (8, 6), 12
+PATTERN_DEVIATION, RELATED = 6, 0.6  # levels, and a correlation
 NEARBY = np.ones((3, 3), np.uint8)
 
 
@@ -50,6 +52,22 @@ def correlation(one: np.ndarray, other: np.ndarray) -> float:
     ours, theirs = ours - ours.sum() / max(len(ours), 1), theirs - theirs.sum() / max(len(ours), 1)
     flat = FLAT_DEVIATION**2 * max(len(ours), 1)
     return float(ours @ theirs) / math.sqrt((ours @ ours + flat) * (theirs @ theirs + flat))
+
+
+def unrelated_share(picture: Image, other: Image) -> float:
+    """Of the tiles that have any pattern, those in which the two pictures' do not correlate."""
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return cv2.resize(values, TILES, interpolation=cv2.INTER_AREA)
+
+    size = TILES[0] * TILE_SIDE, TILES[1] * TILE_SIDE
+    ours, theirs = (cv2.resize(grey(one), size).astype(np.float32) for one in (picture, other))
+    our_mean, their_mean = means(ours), means(theirs)
+    our_variance, their_variance = means(ours**2) - our_mean**2, means(theirs**2) - their_mean**2
+    covariance = means(ours * theirs) - our_mean * their_mean
+    patterned = np.maximum(our_variance, their_variance) > PATTERN_DEVIATION**2
+    unrelated = covariance < RELATED * np.sqrt(np.maximum(our_variance * their_variance, 1))
+    return float((unrelated & patterned).sum() / max(patterned.sum(), patterned.size / 2))
 
 
 def is_blank(picture: Image) -> bool:

@@ -5,17 +5,17 @@ from collections.abc import Callable
 
 from foveate.edge.tracking.blobs import Blob, Salience
 from foveate.edge.tracking.regions import Region
-from foveate.edge.tracking.tracks import Track
+from foveate.edge.tracking.tracks import FADED_CONTRAST, Track
 
 MOST_TRACKS = 32
-SEARCH_MARGIN = 0.2  # of a track's size, around where it is expected
-PIECE_GAP = 0.3  # of its size: blobs that are further apart are different objects
+PIECE_GAP = 0.3  # of a track's size: blobs that are further apart are different objects
 LOOSEST = 1.35  # times the area of two pieces, that a box around both may have
 SPECK = 0.1  # of its area: a smaller blob beside it does not widen its box
 COMPANION_S = 0.5  # in one blob and at one speed, after which two pieces are one object
 APART_S = 0.25  # by itself, after which a large piece is an object of its own
 ENTERING_HITS = 4  # after which a faint track does not turn into something far larger
 SWALLOWED_S = 3.0  # in another's blob, after which what arose inside the picture is a piece
+DART, SAME_LOOK = 2.5, 0.8  # times its size in one step, and an unlikeness
 HIDDEN_S = 1.0  # that an unconfirmed track may spend inside another's blob
 
 
@@ -32,10 +32,13 @@ class Tracker:
             for track in self.tracks
             if track.is_visible or track.is_resident or not track.is_leaving
         }
-        own, shared, loose = _assign(blobs, expected)
+        colours = {blob.region: blob.colour for blob in blobs}
+        own, shared, loose = _assign(blobs, expected, now_s)
         for track, pieces in own.items():
             whole, others = _joined(pieces, expected[track])
             track.bounds = bounds
+            if whole not in shared.values() or not track.colour:
+                track.colour = colours[max(pieces, key=lambda piece: piece.area)]
             track.move(whole, now_s, seconds)
             loose += [] if track.is_resident else others
         for track, blob in shared.items():
@@ -47,8 +50,9 @@ class Tracker:
             _review_parent(track, now_s)
         self.tracks = [track for track in self.tracks if _lives(track, now_s, seconds)]
         while loose and len(self.tracks) < MOST_TRACKS:
-            whole, loose = _joined(loose, max(loose, key=lambda region: region.area))
-            track = Track(whole, now_s, seconds, bounds)
+            largest = max(loose, key=lambda region: region.area)
+            whole, loose = _joined(loose, largest)
+            track = Track(whole, now_s, seconds, bounds, colour=colours[largest])
             beside = (t for t in expected if t.is_confirmed and _is_beside(expected[t], whole))
             track.parent = max(beside, key=lambda other: other.region.area, default=None)
             self.tracks.append(track)
@@ -69,15 +73,16 @@ def _lives(track: Track, now_s: float, seconds: float) -> bool:
 
 
 def _assign(
-    blobs: list[Blob], expected: dict[Track, Region]
+    blobs: list[Blob], expected: dict[Track, Region], now_s: float
 ) -> tuple[dict[Track, list[Region]], dict[Track, Region], list[Region]]:
     """Each track's own blobs, the blobs that tracks share, and those that have no track."""
-    reach = {t: region.grown(SEARCH_MARGIN * region.size) for t, region in expected.items()}
-    reach |= {t: t.home.grown(t.home.size / 2) for t in expected if t.is_resident and t.home}
+    reach = {track: track.reach(now_s) for track in expected}
     claims = defaultdict(list)
     for track, around in reach.items():
         if near := [blob.region for blob in blobs if _may_be(track, around, blob, expected[track])]:
             claims[max(near, key=lambda blob: (blob.iou(expected[track]), blob.area))].append(track)
+    _release(claims, blobs)
+    _rescue(claims, blobs, expected)
     own, shared, loose = defaultdict(list), dict[Track, Region](), []
     for blob, tracks in claims.items():
         if len(tracks := _distinct(tracks)) == 1:
@@ -102,6 +107,40 @@ def _assign(
             else:
                 loose.append(blob)
     return own, shared, loose
+
+
+def _release(claims: dict[Region, list[Track]], blobs: list[Blob]) -> None:
+    """A blob that parts from a shared one is whichever of the sharing tracks it looks like."""
+    for crowded, tracks in list(claims.items()):
+        for blob in blobs:
+            sharing = [track for track in tracks if track.is_shared and track.is_confirmed]
+            is_parting = blob.region not in claims and _is_beside(blob.region, crowded)
+            if len(tracks) > 1 and sharing and is_parting:
+                unlike = {track: track.unlikeness(blob) for track in sharing}
+                if unlike[likest := min(unlike, key=unlike.__getitem__)] < 1:
+                    tracks.remove(likest)
+                    claims[blob.region] = [likest]
+
+
+def _rescue(
+    claims: dict[Region, list[Track]], blobs: list[Blob], expected: dict[Track, Region]
+) -> None:
+    """What darts, or stops dead, is not where it was expected, but still looks the same."""
+    placed = {track for tracks in claims.values() for track in tracks}
+    pairs = [
+        (unlikeness, track, blob.region)
+        for track in expected
+        if track.is_visible and track not in placed
+        for blob in blobs
+        if blob.region not in claims and blob.contrast > FADED_CONTRAST
+        if min(blob.region.gap(r) for r in (track.region, expected[track]))
+        < DART * blob.region.size
+        if (unlikeness := track.unlikeness(blob)) < SAME_LOOK
+    ]
+    for _, track, region in sorted(pairs, key=lambda pair: pair[0]):
+        if track not in placed and region not in claims:
+            claims[region] = [track]
+            placed.add(track)
 
 
 def _may_be(track: Track, reach: Region, found: Blob, expected: Region) -> bool:

@@ -7,10 +7,14 @@ from foveate.edge.tracking.blobs import Blob, Salience
 from foveate.edge.tracking.regions import Region
 
 TRAVELLED_SIZES, TRAVELLED_PIXELS = 0.7, 12
+SEARCH_MARGIN = 0.2  # of a track's size, around where it is expected
 COAST_S = 1.0  # for which an unseen track is expected to keep its speed
 ENTERING_S = 1.0  # that an object may take to come into view
 FLICKER_S = 0.5  # an absence that is too short to show
 EDGE = 1.5  # pixels from the picture's border
+STEADY = 0.5  # intersection over union
+OTHER_COLOUR, OTHER_AREA = 90, 8  # levels, and times
+WHOLE = 0.4  # of its largest area
 REMNANT = 0.15  # of a track's area of late
 SIMILAR_AREA = 4.0  # times
 # A track is confirmed by being striking, or else by going somewhere or by lasting.
@@ -27,28 +31,32 @@ class Track:
     bounds: Region  # of the picture, when it was last seen
     parent: "Track | None" = None  # that it has been beside from birth, and may be a piece of
     velocity: tuple[float, float] = (0.0, 0.0)  # pixels a second
+    colour: tuple[float, ...] = ()  # of its blob, when that was last its own
+    largest: float = 0.0  # of its areas
     hits: int = 1
     is_confirmed: bool = False
     is_striking: bool = False
     is_in_calm: bool = True  # nothing usually moves where it was confirmed
     has_travelled: bool = False
+    is_steady: bool = False  # its blob was as expected, unlike one of leaves or rain
     is_visible: bool = True
     is_resident: bool = False  # it is part of the background, so it makes a blob only as it moves
     shared_s: float = 0.0  # for how long its blob has held another object too
-    hidden_s: float = 0.0  # the same, over its whole life
     merged_into: "Track | None" = None
     origin: Region = field(init=False)
     home: Region | None = field(init=False)  # all that it has covered, while it stays in one place
+    born_s: float = field(init=False)
     was_born_cut: bool = field(init=False)
     has_entered: bool = False  # it came in over the picture's border
     moved_s: float = field(init=False)  # when it last took a new place
+    swept: Region = field(init=False)  # all that it has ever covered
     _anchor: Region = field(init=False)
     _full_area: float = field(default=0.0, init=False)
     _travel: tuple[float, float] = field(default=(0.0, 0.0), init=False)
 
     def __post_init__(self) -> None:
-        self.origin = self.home = self._anchor = self.region
-        self.moved_s, self.was_born_cut = self.last_s, self.is_cut
+        self.origin = self.swept = self.home = self._anchor = self.region
+        self.born_s, self.moved_s, self.was_born_cut = self.last_s, self.last_s, self.is_cut
 
     @property
     def is_shared(self) -> bool:
@@ -79,8 +87,9 @@ class Track:
         )
 
     def is_present(self, now_s: float) -> bool:
-        flickers = now_s - self.last_s < FLICKER_S and not self.is_leaving
-        return self.is_visible or self.is_resident or flickers
+        if self.is_visible or self.is_resident:
+            return True
+        return now_s - self.last_s < FLICKER_S and not self.is_leaving
 
     def is_too_faint(self, blob: Blob) -> bool:
         """A shadow or a shaken edge must not widen a striking object, or outlive it."""
@@ -89,6 +98,13 @@ class Track:
     def is_remnant(self, region: Region) -> bool:
         """It is too small to be all that is left of this track, unless it moves."""
         return region.area < REMNANT * self._full_area
+
+    def unlikeness(self, blob: Blob) -> float:
+        """In colour and size. Under 1, it may well be the same object."""
+        if not self.colour:
+            return math.inf
+        growth = abs(math.log(blob.region.area / self.region.area))
+        return math.dist(self.colour, blob.colour) / OTHER_COLOUR + growth / math.log(OTHER_AREA)
 
     def is_like(self, region: Region) -> bool:
         return 1 / SIMILAR_AREA < region.area / self.region.area < SIMILAR_AREA
@@ -99,22 +115,38 @@ class Track:
         seconds = min(now_s - self.last_s, COAST_S)
         return self.region.shifted(self.velocity[0] * seconds, self.velocity[1] * seconds)
 
+    def reach(self, now_s: float) -> Region:
+        """Where a blob may be it."""
+        expected = self.expected(now_s)
+        if self.is_resident and self.home:
+            return self.home.grown(self.home.size / 2)
+        if self.has_come and not self.is_visible:
+            # It seemed to slow down as it went behind something, so it may be further on.
+            further = expected.shifted(*(speed * (now_s - self.last_s) for speed in self.velocity))
+            expected = Region.around([expected, further])
+        return expected.grown(SEARCH_MARGIN * self.region.size)
+
     def move(self, region: Region, now_s: float, seconds: float) -> None:
         elapsed = max(now_s - self.last_s, 1e-3)
-        step = (b - a for a, b in zip(self.region.centre, region.centre, strict=True))
+        self.is_steady = max(region.iou(self.region), region.iou(self.expected(now_s))) > STEADY
+        step = [b - a for a, b in zip(self.region.centre, region.centre, strict=True)]
         # A box that suddenly grows or shrinks moves its centre, though the object may not have.
         likeness = min(region.area, self.region.area) / max(region.area, self.region.area)
         share = 1.0 if self.hits == 1 else 0.5 * likeness**2
         x, y = (v + share * (d / elapsed - v) for v, d in zip(self.velocity, step, strict=True))
-        if likeness > 0.5:
-            across, down = self.region.travel(region)
-            self._travel = self._travel[0] + across, self._travel[1] + down
+        self.largest = max(self.largest, region.area)
+        # The pieces of one who only shifts about come and go, which is not travelling.
+        if likeness > 0.5 and region.area > WHOLE * self.largest:
+            self._travel = self._travel[0] + step[0], self._travel[1] + step[1]
+        self.swept = Region.around([self.swept, region])
         self.velocity, self.region, self.last_s = (x, y), region, now_s
         self.hits, self.seen_s, self.shared_s = self.hits + 1, self.seen_s + seconds, 0.0
         self._full_area = max(region.area, self._full_area * 0.5**seconds)
         enough = max(TRAVELLED_SIZES * max(region.size, self.origin.size), TRAVELLED_PIXELS)
         if self.was_born_cut and self.seen_s <= ENTERING_S:
-            self.has_entered |= math.hypot(x, y) > region.size / 2 and self.hits > 2
+            progress = math.dist(self.origin.centre, region.centre)
+            is_moving = math.hypot(x, y) > region.size / 2 and progress > max(region.size / 4, 3)
+            self.has_entered |= is_moving and self.hits > 2
         travel = self.origin.travel(region) if self.has_entered else self._travel
         self.has_travelled |= math.hypot(*travel) > enough
         if self.home and not self.has_travelled:
@@ -129,7 +161,8 @@ class Track:
         enough = STRIKING_PIXELS if is_calm or self.has_travelled else RESTLESS_PIXELS
         self.is_striking = contrast >= STRIKING_CONTRAST and pixels >= enough
         lasts = is_calm and pixels >= FAINT_PIXELS and self.seen_s >= FAINT_S
-        is_faint = contrast >= FAINT_CONTRAST and likeness < FAINT_LIKENESS
+        is_faint = contrast >= FAINT_CONTRAST and likeness < FAINT_LIKENESS and self.is_steady
+        self.is_striking &= self.is_steady or pixels >= RESTLESS_PIXELS
         self.is_in_calm = is_calm
         self.is_confirmed |= self.is_striking or (
             is_faint
@@ -142,7 +175,7 @@ class Track:
         # One that is hidden by something much larger must not be carried off by it.
         self.region = expected if 3 * expected.area < blob.area else expected.moved_into(blob)
         self.last_s = now_s
-        self.shared_s, self.hidden_s = self.shared_s + seconds, self.hidden_s + seconds
+        self.shared_s += seconds
 
     def merge(self, piece: "Track") -> None:
         piece.merged_into = self

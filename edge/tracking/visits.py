@@ -62,7 +62,10 @@ class Naming:
         self.empty_answers = [np.arange(len(names)) == n for n in np.flatnonzero(self._empty)]
         self._knows_empty = not EMPTY_LABELS.isdisjoint(names)
 
-    def __call__(self, probabilities: np.ndarray) -> Name:
+    def __call__(self, probabilities: np.ndarray, empty_odds: float = 1) -> Name:
+        """`empty_odds` multiplies the odds that nothing is there."""
+        probabilities = np.where(self._empty, empty_odds * probabilities, probabilities)
+        probabilities = probabilities / probabilities.sum()
         if (emptiness := float(probabilities[self._empty].sum())) > 0.5:
             return Name(NONE, None, emptiness, False)
         present = np.where(self._empty, 0, probabilities)

@@ -109,8 +109,11 @@ class SceneVisits:
                 # Doubt counts for less against a label than another answer does.
                 run.lead_s = max(run.lead_s - seconds / (3 if name.label == UNCERTAIN else 1), 0)
                 continue
-            if run.lead_s > 0 or self._previous == label:  # else it may be a stray guess
+            # One short frame, long after the others, may be a stray guess.
+            if run.lead_s > 0 or not run.is_visit or self._previous == label:
                 run.last = now
+            if run.lead_s == 0 and not run.is_visit and seconds < self._shortest_s / 4:
+                run.first = now
             run.lead_s = min(run.lead_s + seconds, most_s)
             run.is_visit |= run.lead_s > self._shortest_s + 1e-6
             if name.confidence > run.name.confidence:
@@ -118,13 +121,14 @@ class SceneVisits:
         self._previous = name.label
         change_s = seconds if name.label == NONE else -seconds
         self._emptiness_s = min(max(self._emptiness_s + change_s, 0), self._shortest_s)
-        over = [label for label, run in self._runs.items() if self._is_over(run, now)]
-        visits = self._end(over)
+        gone = (
+            label
+            for label, run in self._runs.items()
+            if now.scene_s - run.last.scene_s > self._gap_s
+        )
+        visits = self._end(list(gone))
         self._settle()
         return visits
-
-    def _is_over(self, run: _Run, now: Moment) -> bool:
-        return now.scene_s - run.last.scene_s > self._gap_s if run.is_visit else run.lead_s <= 0
 
     def _settle(self) -> None:
         leader = max(self._runs.values(), key=lambda run: run.lead_s, default=None)

@@ -30,7 +30,11 @@ function drawFrame(picture, { result, place: [left, top, width] }) {
   pen.lineWidth = 2.5;
   const placed = (box) => box.map((edge, i) => (edge - (i % 2 ? top : left)) * 960 / width);
   const isEmpty = result.state === "none";
-  (isEmpty ? [] : result.fixations).forEach((box, index) => {
+  const holds = (box, { box: [x0, y0, x1, y1] }) =>
+    box[0] <= (x0 + x1) / 2 && (x0 + x1) / 2 <= box[2] && box[1] <= (y0 + y1) / 2 && (y0 + y1) / 2 <= box[3];
+  result.fixations.forEach((box, index) => {
+    // One that its object has moved on from is not drawn, nor one of an empty scene.
+    if (result.objects.length ? !result.objects.some((object) => holds(box, object)) : isEmpty) return;
     const [x0, y0, x1, y1] = placed(box);
     // Each number has its own corner, because fixations often share an edge.
     const x = index % 2 ? x1 - 22 : x0, y = index % 4 > 1 ? y1 - 22 : y0;
@@ -45,10 +49,12 @@ function drawFrame(picture, { result, place: [left, top, width] }) {
     const [x0, y0, x1, y1] = placed(object.box), text = `${object.label} ${percent(object.confidence)}`;
     const length = pen.measureText(text).width + 12;
     const x = Math.min(x0, canvas.width - length), y = Math.max(y0 - 22, 0);
-    pen.strokeStyle = pen.fillStyle = "#fff";
-    pen.strokeRect(x0, y0, x1 - x0, y1 - y0);
+    for (const [strokeStyle, lineWidth] of [["#181818", 5], ["#fff", 2.5]]) {
+      Object.assign(pen, { strokeStyle, lineWidth }).strokeRect(x0, y0, x1 - x0, y1 - y0);
+    }
+    pen.fillStyle = "#181818";
     pen.fillRect(x, y, length, 22);
-    pen.fillStyle = "#000";
+    pen.fillStyle = "#fff";
     pen.fillText(text, x + 6, y + 16);
   }
   byId("state").textContent = result.state;

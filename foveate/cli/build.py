@@ -1,5 +1,6 @@
 """`train`, `distill` and `quantize`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,11 +38,12 @@ def _given(context: Context) -> dict[str, Any]:
     return given | {name: kind(given[name]) for name, kind in kinds.items() if name in given}
 
 
-def _show(report: str, out: Path) -> None:
+def _show(report: str, out: Path, runs_as_it_is: bool = False) -> None:
     for line in report.splitlines():
         output.say(line.rstrip())
     if report:
-        output.note(f"Saved {out}, with its report. `foveate quantize` bundles it.")
+        runs = f"`foveate run {shlex.quote(str(out))} SOURCE` runs it here. " * runs_as_it_is
+        output.note(f"Saved {out}, with its report. {runs}`foveate quantize` bundles it.")
 
 
 def train(
@@ -88,13 +90,16 @@ def distill(
     """Learn without labels: foveate distill --classes "person, fox, delivery van" --out yard"""
     from foveate import api
 
-    _show(api.distill(**_given(context)), out)
+    _show(api.distill(**_given(context)), out, classes is not None)
 
 
 def quantize(
     checkpoint: Annotated[str, Argument(help="A checkpoint's folder, `default` or `common`.")],
-    data: Annotated[Path, Option(help="Images or video like the camera's. Labels are not needed.")],
     out: Annotated[Path, Option(help="The bundle's folder.")],
+    data: Annotated[
+        Path | None,
+        Option(help="Images or video like the camera's. Optional with --classes."),
+    ] = None,
     target: Annotated[str, Option(help="cpu, pi or jetson.")] = "cpu",
     max_drop: Annotated[float, Option(help="Points of accuracy that it may cost.")] = 1.0,
     json: options.Json = False,

@@ -87,7 +87,7 @@ def classify(
 def demo(
     out: Annotated[Path, Option(help="Where to leave the picture.")] = Path("foveate-demo.png"),
 ) -> None:
-    """Watch tau follow a budget. Needs no camera, display or files."""
+    """Watch tau follow a budget, and an object being tracked. Needs no camera, display or files."""
     from foveate import api, library
 
     if out.suffix.lower() not in (".png", ".jpg"):
@@ -99,4 +99,4 @@ def demo(
 
     output.note("The latency budget tightens halfway: watch tau and the fixations fall.")
     play(recognizer, out, output.say)
-    output.note(f"Saved {out}: the roomy budget above, the tight one below. {CREDIT}")
+    output.note(f"Saved {out}: the roomy budget, the tight one, and the tracked cup. {CREDIT}")

@@ -15,6 +15,8 @@ from foveate.models.words.model import SCALES, WordsModel
 from foveate.models.words.towers import TextTower
 from foveate.models.words.vocabulary import BACKGROUND, KINDS, PLACED, PLACES, TEMPLATES, THINGS
 
+FULL_WEIGHT_PHRASES = 6
+
 
 def _embed(tower: TextTower, phrases: Sequence[str]) -> Tensor:
     """Each phrase is the mean of its templates, as a unit vector."""
@@ -60,6 +62,9 @@ def from_words(classes: str | Sequence[str]) -> WordsModel:
     )
     model = WordsModel(spec, pretrained=True).eval()
     model.phrases.copy_(tower.logit_scale * phrases)
-    model.classes.copy_(torch.eye(len(labels)).repeat_interleave(counts, 0))
+    # A catch-all such as "other animal" must not win just by having many phrases.
+    weights = (FULL_WEIGHT_PHRASES * (1 + len(PLACES)) / counts).clamp(max=1)
+    weights[-1] = 1
+    model.classes.copy_(weights.diag().repeat_interleave(counts, 0))
     model.glancer.load_state_dict(load_file(words.PROJECTION), strict=False)
     return model

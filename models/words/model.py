@@ -58,7 +58,7 @@ class Site(nn.Module):
 
 class WordsModel(StepModel):
     phrases: Tensor  # [phrases, width]: text embeddings
-    classes: Tensor  # [phrases, classes]: which class each phrase stands for
+    classes: Tensor  # [phrases, classes]: each phrase's weight in its class
     groups: Tensor  # [classes, classes + groups]: each class by itself, then each group
 
     def __init__(self, spec: Spec, pretrained: bool) -> None:
@@ -76,8 +76,9 @@ class WordsModel(StepModel):
         self.register_buffer("groups", torch.cat([alone, *together], 1), persistent=False)
 
     def zero_shot(self, embeddings: Tensor) -> Tensor:
-        """Each class's probability: the sum over its phrases."""
-        return (F.normalize(embeddings) @ self.phrases.T).softmax(1) @ self.classes
+        """Each class's probability: the weighted sum over its phrases."""
+        sums = (F.normalize(embeddings) @ self.phrases.T).softmax(1) @ self.classes
+        return sums / sums.sum(1, keepdim=True)
 
     def certainty(self, probabilities: Tensor) -> Tensor:
         """Doubt within a group counts for half, since it does not lose the visit."""

@@ -87,9 +87,10 @@ def teach(model: WordsModel, lessons: Lessons, tau: float) -> None:
     assert isinstance(shape, WordsShape)
     shape = msgspec.structs.replace(shape, prototypes=len(features))
     model.spec = msgspec.structs.replace(model.spec, shape=shape)
+    is_sure = model.certainty(lessons.probabilities)[:, 0] >= tau  # the rest prove nothing
     for similarity in SIMILARITIES:
         site.least_similarity.fill_(similarity)
         glance = model.begin(lessons.features, _apart(model, lessons))
-        stops = glance.stop[:, 0].sigmoid() >= tau
+        stops = (glance.stop[:, 0].sigmoid() >= tau) & is_sure
         if agrees(model, glance.logits.argmax(1), lessons)[stops].sum() >= PRECISION * stops.sum():
             break

@@ -32,6 +32,9 @@ SYNONYMS = {
     "motorcycle": ("a motorcycle", "a rider on a motor scooter"),
     "car": _CARS,
     "truck": _TRUCKS,
+    "cat": ("a cat", "a tabby cat"),
+    "dog": ("a dog", "a puppy", "a spaniel", "a shepherd dog"),
+    "bird": ("a bird", "a songbird"),
     "vehicle": (*_CARS, *_TRUCKS, "a bus", "a motorcycle"),
     "animal": (*_WILDLIFE, "a cat", "a dog", "a bird"),
     "other animal": _WILDLIFE,
@@ -52,7 +55,7 @@ BACKGROUND = (
     "a guard rail", "a fence", "an empty pavement", "a shadow on the ground", "a wall", "a door",
     "a window", "a building", "an empty room", "furniture", "shelves", "a floor", "a pole",
     "a flag", "a light glare", "a dark empty scene", "a timestamp with digits", "a blurry texture",
-    "a spider web",
+    "a spider web", "a cluster of leaves on a twig", "dry brown leaves", "a blurry post", "stones",
 )  # fmt: skip
 
 
