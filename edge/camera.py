@@ -13,8 +13,8 @@ from foveate.edge.records import UNCERTAIN, Event, FrameResult, Result, SeenObje
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Frame, Source
 from foveate.edge.tally import Tally
-from foveate.edge.tracking.objects import Object
 from foveate.edge.tracking.subjects import Answer
+from foveate.edge.tracking.tracked import TrackedObject
 from foveate.edge.tracking.visits import Moment, Naming, Reporting, Visit
 from foveate.edge.tracking.watcher import Watcher
 
@@ -65,7 +65,7 @@ class Camera:
         return self._described[1]
 
     def objects(self, frame: Frame, observer: Observer) -> list[SeenObject]:
-        def seen(one: Object) -> SeenObject:
+        def seen(one: TrackedObject) -> SeenObject:
             assert one.name and one.answer and one.box
             label, class_index, confidence, _ = one.name
             box, reason = one.box.shifted(*frame.origin), observer.stop_reason(one.answer)

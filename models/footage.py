@@ -13,7 +13,7 @@ from foveate.edge.progress import track
 from foveate.edge.runtime.geometry import Geometry, shrunk
 from foveate.edge.sources.frames import Frame
 from foveate.edge.sources.video import Video
-from foveate.edge.tracking.objects import Object
+from foveate.edge.tracking.tracked import TrackedObject
 from foveate.edge.tracking.visits import Moment, Naming, Reporting
 from foveate.edge.tracking.watcher import MOTION_INTERVAL_S, Watcher
 
@@ -39,7 +39,7 @@ def sightings(path: Path, geometry: Geometry) -> Iterator[Sighting]:
         itertools.count(0, stride), f"Tracking in {path}", math.ceil(video.length / stride)
     )
 
-    def shown(image: Image, one: Object) -> Image:
+    def shown(image: Image, one: TrackedObject) -> Image:
         assert one.box is not None
         return geometry.show(image, geometry.window(image, one.box))[0]
 

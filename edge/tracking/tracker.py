@@ -1,5 +1,6 @@
 """Links blobs into tracks: one for each object, through stops, occlusions and breaking up."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -33,6 +34,7 @@ class Tracker:
             if track.is_visible or track.is_resident or not track.is_leaving
         }
         colours = {blob.region: blob.colour for blob in blobs}
+        still = {blob.region for blob in blobs if blob.is_still}
         own, shared, loose = _assign(blobs, expected, now_s)
         for track, pieces in own.items():
             whole, others = _joined(pieces, expected[track])
@@ -40,6 +42,8 @@ class Tracker:
             if whole not in shared.values() or not track.colour:
                 track.colour = colours[max(pieces, key=lambda piece: piece.area)]
             track.move(whole, now_s, seconds)
+            if not still.issuperset(pieces):
+                track.stirred_s = now_s
             loose += [] if track.is_resident else others
         for track, blob in shared.items():
             if track not in own:
@@ -53,8 +57,7 @@ class Tracker:
             largest = max(loose, key=lambda region: region.area)
             whole, loose = _joined(loose, largest)
             track = Track(whole, now_s, seconds, bounds, colour=colours[largest])
-            beside = (t for t in expected if t.is_confirmed and _is_beside(expected[t], whole))
-            track.parent = max(beside, key=lambda other: other.region.area, default=None)
+            track.parent = _nearest_beside(whole, expected)
             self.tracks.append(track)
 
     def confirm(self, salience: Callable[[Region], Salience]) -> None:
@@ -190,6 +193,11 @@ def _is_beside(one: Region, other: Region) -> bool:
     return one.gap(other) < 2 * PIECE_GAP * max(one.size, other.size)
 
 
+def _nearest_beside(region: Region, expected: dict[Track, Region]) -> Track | None:
+    beside = (t for t, place in expected.items() if t.is_confirmed and _is_beside(place, region))
+    return min(beside, key=lambda t: math.dist(expected[t].centre, region.centre), default=None)
+
+
 def _review_parent(track: Track, now_s: float) -> None:
     """A piece becomes an object by going its own way, and takes the place of a lost whole."""
     if track.parent is None or not track.is_visible:
@@ -202,7 +210,15 @@ def _review_parent(track: Track, now_s: float) -> None:
     ):
         track.parent = None
     elif parent.is_visible:
-        if track.has_come and track.seen_s > APART_S and 2 * track.region.area > parent.region.area:
+        ours, theirs = track.region, parent.region
+        # One above the other at one speed, they are legs and a body.
+        is_stacked = theirs.x0 < ours.centre[0] < theirs.x1 and track.keeps_pace_with(parent)
+        if (
+            track.has_come
+            and track.seen_s > APART_S
+            and 2 * ours.area > theirs.area
+            and not is_stacked
+        ):
             track.parent = None
     elif track.is_confirmed and not (track.merged_into or parent.is_remnant(track.region)):
         parent.move(track.region, now_s, 0)

@@ -49,6 +49,7 @@ class Track:
     was_born_cut: bool = field(init=False)
     has_entered: bool = False  # it came in over the picture's border
     moved_s: float = field(init=False)  # when it last took a new place
+    stirred_s: float = field(init=False)  # when its pixels last changed
     swept: Region = field(init=False)  # all that it has ever covered
     _anchor: Region = field(init=False)
     _full_area: float = field(default=0.0, init=False)
@@ -56,7 +57,8 @@ class Track:
 
     def __post_init__(self) -> None:
         self.origin = self.swept = self.home = self._anchor = self.region
-        self.born_s, self.moved_s, self.was_born_cut = self.last_s, self.last_s, self.is_cut
+        self.born_s = self.moved_s = self.stirred_s = self.last_s
+        self.was_born_cut = self.is_cut
 
     @property
     def is_shared(self) -> bool:
@@ -142,7 +144,7 @@ class Track:
         self.velocity, self.region, self.last_s = (x, y), region, now_s
         self.hits, self.seen_s, self.shared_s = self.hits + 1, self.seen_s + seconds, 0.0
         self._full_area = max(region.area, self._full_area * 0.5**seconds)
-        enough = max(TRAVELLED_SIZES * max(region.size, self.origin.size), TRAVELLED_PIXELS)
+        enough = max(TRAVELLED_SIZES * math.sqrt(self.largest), TRAVELLED_PIXELS)
         if self.was_born_cut and self.seen_s <= ENTERING_S:
             progress = math.dist(self.origin.centre, region.centre)
             is_moving = math.hypot(x, y) > region.size / 2 and progress > max(region.size / 4, 3)

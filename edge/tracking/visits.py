@@ -60,7 +60,7 @@ class Naming:
             self._empty[list(groups[group])] = True
         self._labels, self._groups, self._least = labels, groups, reporting.min_confidence
         self.empty_answers = [np.arange(len(names)) == n for n in np.flatnonzero(self._empty)]
-        self._knows_empty = not EMPTY_LABELS.isdisjoint(names)
+        self.knows_empty = not EMPTY_LABELS.isdisjoint(names)
 
     def __call__(self, probabilities: np.ndarray, empty_odds: float = 1) -> Name:
         """`empty_odds` multiplies the odds that nothing is there."""
@@ -78,7 +78,7 @@ class Naming:
             index = self._labels.index(group) if group in self._labels else None
             return Name(group, index, share, True)
         # A model that knows an empty scene can tell that something is there, but not what.
-        return Name(UNCERTAIN, None, confidence, self._knows_empty and 1 - emptiness >= self._least)
+        return Name(UNCERTAIN, None, confidence, self.knows_empty and 1 - emptiness >= self._least)
 
 
 class Moment(NamedTuple):

@@ -7,10 +7,11 @@ from foveate.edge.records import NONE, UNCERTAIN
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.motion import Motion
-from foveate.edge.tracking.objects import Object, Objects
+from foveate.edge.tracking.objects import Objects
 from foveate.edge.tracking.regions import Region
 from foveate.edge.tracking.subjects import Subject
 from foveate.edge.tracking.thumbnails import is_blank, thumbnail
+from foveate.edge.tracking.tracked import TrackedObject
 from foveate.edge.tracking.visits import NOTHING, Moment, Naming, Reporting, Visit
 from foveate.edge.tracking.whole_frame import Scene, SceneVisits
 
@@ -98,12 +99,12 @@ class Watcher:
         self._objects.follow(blobs, frame, now, self._unseen_s)
         self._motion.learn(self._objects.occupied(now.scene_s), self._unseen_s)
 
-    def in_view(self) -> list[Object]:
+    def in_view(self) -> list[TrackedObject]:
         """Those that are seen by themselves just now, with a name or without."""
         tracks = ((one, one.track) for one in self._objects or ())
         return [one for one, t in tracks if t.is_confirmed and t.is_visible and not t.is_shared]
 
-    def restless(self) -> list[Object]:
+    def restless(self) -> list[TrackedObject]:
         """Blobs that have lasted without becoming objects: leaves, water, shadows."""
         tracks = ((one, one.track) for one in self._objects or ())
         return [
@@ -112,7 +113,7 @@ class Watcher:
             if t.is_visible and t.hits > 2 and not (t.is_confirmed or t.has_come)
         ]
 
-    def present(self) -> list[Object]:
+    def present(self) -> list[TrackedObject]:
         """The objects in view that have an answer other than `none`, the largest first."""
         assert self._now is not None
         found = (
@@ -122,7 +123,7 @@ class Watcher:
         )
         return sorted(found, key=lambda one: -one.track.region.area)
 
-    def leading(self) -> Object | None:
+    def leading(self) -> TrackedObject | None:
         """The largest visitor in view, or else the largest object."""
         present = self.present()
         visitors = (one for one in present if self._objects and self._objects.is_visit(one))

@@ -29,7 +29,7 @@ SYNONYMS = {
     "people": _PEOPLE,
     "human": _PEOPLE,
     "bicycle": ("a bicycle", "a cyclist riding a bicycle"),
-    "motorcycle": ("a motorcycle", "a rider on a motor scooter"),
+    "motorcycle": ("a motorcycle", "a motor scooter"),
     "car": _CARS,
     "truck": _TRUCKS,
     "cat": ("a cat", "a tabby cat"),
