@@ -122,7 +122,8 @@ def evaluate(
 
         if not Path(data).is_file():
             raise FoveateError(f"--passes goes with a video, and {data} is none.")
-        recognizer = load_any(model, threads, backend, precision)
+        as_it_runs = model if check_backend(backend) == "tensorrt" else library.bundle_folder(model)
+        recognizer = load_any(as_it_runs, threads, backend, precision)
         return evaluate_video(
             recognizer,
             Path(data),

@@ -187,6 +187,23 @@ def test_an_rtsp_stream_is_red_and_may_come_and_go(tmp_path, monkeypatch):
                 assert loop.image.mean((0, 1)) == pytest.approx(RED, abs=4)
 
 
+def test_a_stream_that_comes_back_smaller_keeps_its_region_and_masks(tmp_path):
+    port, framing = free_port(), Framing(roi=(160, 0, 320, 240), masks=((200, 40, 280, 80),))
+    url = f"rtsp://viewer:word@127.0.0.1:{port}/camera"
+    with mediamtx(tmp_path, port, "word"), looping(url, framing=framing) as loop:
+        events, seen = loop.events(), []
+        for size in ("320x240", "160x120"):
+            assert next(events).event == "camera_down"
+            with publisher(port, f"-re -f lavfi -i color=c=red:s={size}:r=30"):
+                assert next(events).event == "camera_up"
+                _, frame = loop.camera.latest
+                seen.append((frame.image.shape[:2], frame.origin, *frame.masks))
+    assert seen == [
+        ((240, 160), (160, 0), (40, 40, 120, 80)),
+        ((120, 80), (80, 0), (20, 20, 60, 40)),
+    ]
+
+
 def test_a_password_shows_nowhere(cli, bundle, tmp_path):
     program("mediamtx")
     port, view = free_port(), free_port()

@@ -128,6 +128,11 @@ def test_quotas_never_take_what_is_not_ours_to_delete(tmp_path):
     )
 
 
+def test_two_visits_that_end_together_keep_a_snapshot_each(tmp_path):
+    snapshots, picture = Snapshots(tmp_path, quota=1e6), np.zeros((8, 8, 3), np.uint8)
+    assert len({snapshots.save(picture, 5, "wren") for _ in range(3)}) == 3
+
+
 def test_the_video_plays_in_real_time_and_unsure_frames_are_kept(tmp_path):
     outputs = {"video": tmp_path / "seen.mp4", "save_uncertain": tmp_path / "review"}
     with visiting("wren", min_confidence=0.999, **outputs) as loop:
@@ -148,7 +153,7 @@ def test_a_black_lens_gives_no_event_and_no_line_for_each_frame(cli, bundle, tmp
 def test_a_config_file_has_the_flags_names_and_flags_win(cli, bundle, photos, tmp_path):
     text = f'''bundle = "{bundle}"\nSource = "{photos}/TEST"\n\nevery-frame = true\npower = 900
         max_temp = "70C"\nlatency = "1s"\nroi = [10, 20, 150, 110]
-        ignore = "10"\ntau = 1\njsonl = "-"'''
+        mask = [[0, 0, 12, 24], "140,100,999,999"]\nignore = "10"\ntau = 1\njsonl = "-"'''
     (tmp_path / "site.toml").write_text(text, "utf-8-sig", newline="\r\n")
     done = cli("run", "--config", tmp_path / "site.toml", "--latency=2s")
     results = list(map(json.loads, done.stdout.splitlines()))

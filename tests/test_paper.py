@@ -153,7 +153,8 @@ def test_its_bundle_matches_torch_and_runs_on_a_video(trained, photos, tmp_path)
             wanted = steps[simulated].logits[row].softmax(0)[result.class_index].item()
             assert result.confidence == pytest.approx(wanted, abs=1e-3)
     video = write_video(tmp_path / "clip.avi", frames)
-    with foveate.run(tmp_path / "bundle", video, tau=1, every_frame=True) as loop:
+    whole = foveate.Reporting(whole_frame=True)
+    with foveate.run(tmp_path / "bundle", video, tau=1, every_frame=True, reporting=whole) as loop:
         assert [len(result.fixations) for result in loop] == [2] * 18
 
 

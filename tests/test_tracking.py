@@ -206,3 +206,24 @@ def test_tracking_goes_on_while_a_slow_fixation_runs():
         may_end.set()
         (one,) = next(result.objects for result in results if result.objects)
     assert one.label == "red" and one.box[0] > one.fixations[0][0] + 30
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_footage_gives_boxes_within_the_frame_and_visits_that_run_forwards(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.choice([1, 3, 40, 320, 900], 2).tolist()
+    paths = rng.uniform(-60, 380, (rng.integers(1, 40), 2, 4))
+    shapes = rng.integers(2, 120, (len(paths), 2)).tolist()
+    colours = rng.integers(256, size=(len(paths), 3)).tolist()
+    effects = rng.choice([shake, leaves, lights, noise, infrared], 2)
+
+    def film(t):
+        places = ([np.interp(t, [0, 3, 6, 9], axis) for axis in path] for path in paths)
+        things = ((c, *at, *shape) for c, at, shape in zip(colours, places, shapes, strict=True))
+        return cv2.resize(effects[1](t, effects[0](t, shot(t, *things))), size)
+
+    seen = watch(film, 9, fps=rng.choice([1, 10]).item())
+    boxes = [v.box for v in seen.visits] + [o.box for r in seen.results for o in r.objects]
+    assert all(0 <= x0 < x1 <= size[0] and 0 <= y0 < y1 <= size[1] for x0, y0, x1, y1 in boxes)
+    assert all(v.duration_s >= 0 and v.frames[0] <= v.frames[1] for v in seen.visits)
+    assert len({visit.id for visit in seen.visits}) == len(seen.visits)

@@ -19,6 +19,7 @@ from foveate.edge.outputs.pictures import Snapshots, ToReview
 from foveate.edge.progress import log
 from foveate.edge.records import Event, FrameResult
 from foveate.edge.sources.frames import Frame
+from foveate.edge.tracking.tracker import MOST_TRACKS
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from foveate.edge.view.pages import Pages
 
 QUEUED_LINES, QUEUED_PICTURES = 1000, 4
+QUEUED_SNAPSHOTS = MOST_TRACKS  # all their visits may end at once
 REVIEW_EVERY_S = 5.0
 STDOUT = "-"
 
@@ -164,7 +166,7 @@ class Dispatch(Listener):
             self._on_frame.append(self._keep_for_review)
         if outputs.snapshots:
             self._snapshots = Snapshots(Path(outputs.snapshots), self._quota)
-            self._saving = self._outbox("snapshots", self._save, QUEUED_PICTURES)
+            self._saving = self._outbox("snapshots", self._save, QUEUED_SNAPSHOTS)
 
     def _record(self, result: FrameResult, frame: Frame) -> None:
         if (slot := int(frame.scene_s * recording.MOST_FPS + 1e-6)) > self._slot:
@@ -208,7 +210,7 @@ class Dispatch(Listener):
             self._state = None
             if self._mqtt:
                 self._mqtt.state(event.event)
-        if self._saving is not None and (self._lossless or len(self._saving) < QUEUED_PICTURES):
+        if self._saving is not None and (self._lossless or len(self._saving) < QUEUED_SNAPSHOTS):
             self._saving.put(event)
         else:
             self._announce(event)

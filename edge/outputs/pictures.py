@@ -1,5 +1,6 @@
 """Folders of saved frames, each with a quota."""
 
+import itertools
 import re
 from collections import deque
 from datetime import datetime, timezone
@@ -30,7 +31,10 @@ class Snapshots:
         self._used = sum(size for _, size in self._files)
 
     def save(self, image: Image, unix_s: float, label: str) -> Path:
-        path = self._folder / f"{_stamp(unix_s)}-{escaped(label)}.jpg"
+        # Two visits may end on one frame. The later takes the next free millisecond.
+        stamps = (_stamp(unix_s + later / 1000) for later in itertools.count())
+        paths = (self._folder / f"{stamp}-{escaped(label)}.jpg" for stamp in stamps)
+        path = next(path for path in paths if not path.exists())
         write_image(path, image)
         self._files.append((path, path.stat().st_size))
         self._used += self._files[-1][1]

@@ -127,7 +127,7 @@ class Objects:
 
     def _offer(self, one: TrackedObject, now_s: float) -> None:
         if not self._is_piece(one.track):
-            one.offer(now_s, self._nuisances_at)
+            one.offer(now_s, 2 * min(self._shortest_s, SHORTEST_VISIT_S), self._nuisances_at)
 
     def _nuisances_at(self, track: Track) -> list[np.ndarray]:
         here = (glance for region, glance in self._nuisances if region.iou(track.region) > 0.3)

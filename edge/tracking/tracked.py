@@ -15,7 +15,6 @@ from foveate.edge.tracking.tracks import Track
 from foveate.edge.tracking.visits import Moment, Name
 
 CUT_VIEW, SHARED_VIEW = 0.4, 0.1  # times the worth of a whole view of the same area
-LONGEST_WAIT_S = 0.5  # for an object to come into full view
 GROWING, SHRINKING = 1.2, 0.85  # times its area in the last picture
 NEXT_VIEW_S = 0.2  # between the frames of two fixations, doubled after each
 # Times its area at its glance, from which it is named afresh; the second, if the border cut it.
@@ -56,8 +55,13 @@ class TrackedObject:
         if self.box and (self._best is None or worth >= self._best[0]):
             self._best = worth, view_of(self.box)
 
-    def offer(self, now_s: float, nuisances: Callable[[Track], Sequence[np.ndarray]]) -> None:
-        """Gives the subject a view, if one is worth an observation now."""
+    def offer(
+        self, now_s: float, wait_s: float, nuisances: Callable[[Track], Sequence[np.ndarray]]
+    ) -> None:
+        """Gives the subject a view, if one is worth an observation now.
+
+        An object has `wait_s` to come into full view.
+        """
         track, subject = self.track, self.subject
         is_growing = track.is_visible and track.region.area > GROWING * self._area
         is_shrinking, self._area = track.region.area < SHRINKING * self._area, track.region.area
@@ -66,7 +70,7 @@ class TrackedObject:
         if track.is_visible and not is_growing and self._has_changed():
             subject.restart(keep_answer=not self.is_nothing)
             self._glanced, self._retries = None, self._retries + 1
-        self._due_s = now_s + LONGEST_WAIT_S if self._due_s is None else self._due_s
+        self._due_s = now_s + wait_s if self._due_s is None else self._due_s
         may_wait = track.is_visible and now_s < self._due_s
         if self._glanced is None:
             if may_wait and (is_growing or (track.is_cut and not is_shrinking)):

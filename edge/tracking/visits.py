@@ -101,7 +101,9 @@ class Visit:
 
     def event(self, camera: str) -> Event:
         first, last = self.first, self.last
-        in_file = first.offset_s is not None and last.offset_s is not None
+        duration_s, offset_s = round(last.scene_s - first.scene_s, 3), None
+        if (start := first.offset_s) is not None and (end := last.offset_s) is not None:
+            offset_s = start, end if end >= start else start + duration_s  # the file was looped
         event = Event(
             event="visit",
             time=last.time,
@@ -112,9 +114,9 @@ class Visit:
             confidence=self.name.confidence,
             start=first.time,
             end=last.time,
-            duration_s=last.scene_s - first.scene_s,
+            duration_s=duration_s,
             frames=(first.frame, last.frame),
-            offset_s=(first.offset_s or 0.0, last.offset_s or 0.0) if in_file else None,
+            offset_s=offset_s,
             box=self.box,
         )
         event.picture = self.snapshot

@@ -6,6 +6,7 @@ clips are taken from WORK_FOLDER, where they are named CLIP-KIND.mp4. It needs f
 
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import cv2
@@ -93,21 +94,25 @@ def site():
 
 
 def live():
-    """An object is in full view from the first frame in which its blob is clear of the border."""
+    """An object is in full view once its blob is clear of the border, and half its usual size."""
     delays, free, held = [], 0, 0
     for clip in clips:
-        whole, named = {}, {}
+        views, named = defaultdict(list), {}
 
-        def note(loop, result, whole=whole, named=named):
+        def note(loop, result, views=views, named=named):
             for one in loop.camera.watcher._objects:
                 if one.track.is_visible and not one.track.is_cut:
-                    whole.setdefault(one.id, result.time - result.age_ms / 1000)
+                    views[one.id].append(
+                        (result.time - result.age_ms / 1000, one.track.region.area)
+                    )
             for one in result.objects:
                 if one.label != "uncertain":
                     named.setdefault(one.id, result.time)
 
         visits, results, seconds = play(common, clip, live=True, each=note)
-        delays += [named[v.id] - whole[v.id] for v in visits if v.id in whole and v.id in named]
+        for visit in (visit for visit in visits if visit.id in views and visit.id in named):
+            times, areas = np.array(views[visit.id]).T
+            delays.append(named[visit.id] - times[np.argmax(areas >= np.median(areas) / 2)])
         free = free + np.r_[score(clip, visits), seconds, sum(r.dropped for r in results)]
         _, results, networks = play(common, clip)
         limit = (sum(r.latency_ms for r in results) - 1000 * networks / 2) / len(results)
