@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from foveate.edge.images import Image
-from foveate.edge.records import NONE, FrameResult, Result, SeenObject, described
+from foveate.edge.records import NONE, FrameResult, Result, SeenObject
 from foveate.edge.runtime.geometry import Box, resize
 from foveate.edge.runtime.recognizer import Recognizer
 
@@ -54,7 +54,8 @@ def annotate(
     state, objects = result.label, []
     if isinstance(result, FrameResult):
         state, objects = result.state, result.objects
-    _text(canvas, described(state, result.label, result.confidence), 0, height, WHITE)
+    said = NONE if state == NONE else f"{result.label}  {result.confidence:.0%}"
+    _text(canvas, said, 0, height, WHITE)
     _text(
         canvas,
         f"glance: stop {result.stop_scores[0]:.2f}, tau {result.tau:.2f}",
