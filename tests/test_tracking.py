@@ -176,6 +176,12 @@ def test_tau_and_the_budgets_decide_what_an_object_gets():
     assert fixations(budget=Budget(latency_ms=0.001)) == (0, "budget")
 
 
+def test_an_object_that_is_too_unsure_to_be_a_visit_gets_a_fixation_whatever_its_stop_score():
+    rules = {"model": NeverEmpty(), "min_confidence": 0.9}
+    assert watch(lambda t: shot(t, walker(t)), 9, options={"tau": 0.1}, **rules).labels == ["red"]
+    assert not watch(lambda t: shot(t, walker(t)), 9, options={"tau": 0}, **rules).visits
+
+
 def test_later_fixations_come_from_later_frames():
     (one,) = watch(lambda t: shot(t, walker(t)), 9, options={"tau": 1}).results[160].objects
     assert (np.diff([box[0] for box in one.fixations]) > 0).all()

@@ -155,6 +155,9 @@ class Objects:
             bolder = self._naming(probabilities, MOVER_ODDS)
             name = name if bolder.label == UNCERTAIN else bolder
         one.answer, one.name = answer, NOTHING if one.subject.is_familiar else name
+        if not (one.is_visitor or one.is_nothing) and answer is one.subject.progress:
+            # Stopping here would lose the visit, which is worth more than a frame's answer is.
+            one.answer = one.subject.progress = answer._replace(is_provisional=True)
         if one.is_nothing and not track.has_come:  # the same branch is not to be paid for twice
             self._motion.absorb(track.region, restless=True)
             if answer.scales:

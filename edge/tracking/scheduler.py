@@ -10,7 +10,7 @@ from foveate.edge.tracking.subjects import Answer, Subject
 
 def settled_by(answer: Answer, geometry: Geometry, tau: float) -> StopReason | None:
     """None while it wants another fixation."""
-    if answer.is_provisional and geometry.max_fixations and tau > 0:
+    if answer.is_provisional and len(answer.scales) < geometry.max_fixations and tau > 0:
         return None
     return stop_reason(answer.belief, geometry, tau)
 

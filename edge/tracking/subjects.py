@@ -28,7 +28,7 @@ class Answer(NamedTuple):
     fixations: tuple[Box, ...]  # in the camera's whole frame
     scales: tuple[float, ...]
     surest: View  # where the belief's label was seen best
-    is_provisional: bool = False  # a fixation is owed, however sure the glance is
+    is_provisional: bool = False  # a fixation is owed, whatever the stop score
 
 
 class Observation(NamedTuple):
