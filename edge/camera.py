@@ -69,13 +69,13 @@ class Camera:
             assert one.name and one.answer and one.box
             label, class_index, confidence, _ = one.name
             box, reason = one.box.shifted(*frame.origin), observer.stop_reason(one.answer)
-            fixations = list(one.answer.fixations)
-            return SeenObject(one.id, label, class_index, confidence, box, [*fixations], reason)
+            facts = one.id, label, class_index, confidence, box
+            return SeenObject(*facts, [*one.answer.fixations], reason)
 
         return list(map(seen, self.watcher.present()))
 
     def unsure(self) -> tuple[Image, str] | None:
-        """A picture that the model could not name, as it was given it, and its best guess."""
+        """The window of an object or frame that the model could not name, and its best guess."""
         answers = [
             one.answer
             for one in self.watcher.present()

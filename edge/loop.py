@@ -170,10 +170,8 @@ class Loop:
         work = self._observe(frame)
         events = camera.events(camera.watcher.conclude(self._observer.is_owed))
         answer, objects = camera.answer(), camera.objects(frame, self._observer)
-        reason, latency_ms = (
-            self._observer.stop_reason(answer),
-            1000 * (time.perf_counter() - started),
-        )
+        reason = self._observer.stop_reason(answer)
+        latency_ms = 1000 * (time.perf_counter() - started)
         fields = msgspec.structs.asdict(camera.describe(answer))
         fields.update(time=time.time(), stop_reason=reason, tau=settings.tau, latency_ms=latency_ms)
         now = time.monotonic()

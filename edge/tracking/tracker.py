@@ -34,7 +34,7 @@ class Tracker:
         for track, pieces in own.items():
             whole, others = _joined(pieces, expected[track])
             track.bounds = bounds
-            if whole not in shared.values() or not track.colour:
+            if whole not in shared.values():
                 track.colour = colours[max(pieces, key=lambda piece: piece.area)]
             track.move(whole, now_s, seconds)
             if not still.issuperset(pieces):
@@ -51,7 +51,7 @@ class Tracker:
         while loose and len(self.tracks) < MOST_TRACKS:
             largest = max(loose, key=lambda region: region.area)
             whole, loose = _joined(loose, largest)
-            track = Track(whole, now_s, seconds, bounds, colour=colours[largest])
+            track = Track(whole, now_s, seconds, bounds, colours[largest])
             track.parent = _nearest_beside(whole, expected)
             self.tracks.append(track)
 

@@ -29,9 +29,9 @@ class Track:
     last_s: float  # when it was last seen
     seen_s: float  # for how long it has been seen by itself
     bounds: Region  # of the picture, when it was last seen
+    colour: tuple[float, ...]  # of its blob, when that was last its own
     parent: "Track | None" = None  # that it has been beside from birth, and may be a piece of
     velocity: tuple[float, float] = (0.0, 0.0)  # pixels a second
-    colour: tuple[float, ...] = ()  # of its blob, when that was last its own
     largest: float = 0.0  # of its areas
     hits: int = 1
     is_confirmed: bool = False
@@ -103,8 +103,6 @@ class Track:
 
     def unlikeness(self, blob: Blob) -> float:
         """In colour and size. Under 1, it may well be the same object."""
-        if not self.colour:
-            return math.inf
         growth = abs(math.log(blob.region.area / self.region.area))
         return math.dist(self.colour, blob.colour) / OTHER_COLOUR + growth / math.log(OTHER_AREA)
 
