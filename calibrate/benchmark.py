@@ -12,7 +12,7 @@ from foveate.calibrate import evaluation
 from foveate.calibrate.footprint import Footprint
 from foveate.calibrate.video_benchmark import VideoBenchmark
 from foveate.edge.errors import FoveateError
-from foveate.edge.images import Image, find_files
+from foveate.edge.images import MEDIA_SUFFIXES, Image, find_files
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.video import sample_frames
 from foveate.models import curves, folders
@@ -75,11 +75,11 @@ class Workload:
     def __post_init__(self) -> None:
         if not self.source.is_dir():
             return
-        paths = list(find_files(self.source))
+        paths = list(find_files(self.source, MEDIA_SUFFIXES))
         if not paths:
-            raise FoveateError(f"{self.source} has no images.")
+            raise FoveateError(f"{self.source} has no images or videos.")
         if all(path.parent == self.source for path in paths):
-            self.samples = [Sample(path, None) for path in paths]
+            self.samples = [Sample(path, None) for path in folders.pictures_in(self.source)]
         else:
             names = self.recognizer.labels, self.recognizer.label_ids
             self.samples = folders.evaluation_samples(self.source, *names)

@@ -24,14 +24,19 @@ from foveate.models.checkpoint import Checkpoint
 from foveate.models.spec import Spec, WordsShape
 
 OUTDATED = ("*.float*.onnx", "*.fp16*.onnx", "*.int8-*.onnx", "reference-*.npz", report.FILE)
-REFERENCE_PHOTOS = 2
+REFERENCE_CASES = 2
 # Another runtime rounds otherwise, and may stray as far from this one as this one does from float.
 ROUNDING_FACTOR = 2.5
 LOW_PRECISION_TOLERANCES = (0.08, 0.6)
 
 
 def write_bundle(
-    checkpoint: Checkpoint, data: Path | None, out: Path, target: str, max_drop: float
+    checkpoint: Checkpoint,
+    data: Path | None,
+    out: Path,
+    target: str,
+    max_drop: float,
+    gated: bool = True,
 ) -> report.Report:
     model, spec = checkpoint.model, checkpoint.model.spec
     with tempfile.TemporaryDirectory() as scratch:
@@ -41,9 +46,8 @@ def write_bundle(
         if target == "jetson":
             for name, path in exported.items():
                 _lint(name, path.read_bytes())  # before the minutes that calibration takes
-        drafts, found = Quantizer(exported, spec, checkpoint.table, gmacs, chosen, target).run(
-            max_drop
-        )
+        quantizer = Quantizer(exported, spec, checkpoint.table, gmacs, chosen, target)
+        drafts, found = quantizer.run(max_drop, gated)
         with atomic_folder(out, bundle.MANIFEST, OUTDATED) as folder:
             _write(folder, spec, target, drafts, exported, gmacs)
             write_document(folder / report.FILE, found)
@@ -86,6 +90,15 @@ def _tolerance(kind: str, found: list[replay.Case], exact: list[replay.Case]) ->
     return round(min(max(ROUNDING_FACTOR * worst, least), most), 3)
 
 
+def _decisive(found: list[replay.Case], exact: list[replay.Case]) -> list[replay.Case]:
+    """The cases whose aim rounding moves least. A near tie would fail a sound device."""
+    moves = [
+        replay.mismatches([ours.outputs], [right]).get("aim", 0)
+        for ours, right in zip(found, exact, strict=True)
+    ]
+    return [found[index] for index in np.argsort(moves, kind="stable")[:REFERENCE_CASES]]
+
+
 def _write(
     folder: Path,
     spec: Spec,
@@ -96,8 +109,8 @@ def _write(
 ) -> None:
     # From public photographs, so that a bundle never carries a user's own.
     floats = OrtBackend({name: OrtGraph(path) for name, path in exported.items()})
-    met = graph_inputs(Steps(floats, spec.geometry), sample_photos()[:REFERENCE_PHOTOS])
-    inputs = {graph: found[:: len(found) // REFERENCE_PHOTOS] for graph, found in met.items()}
+    met = graph_inputs(Steps(floats, spec.geometry), photos := sample_photos())
+    inputs = {graph: found[:: len(found) // len(photos)] for graph, found in met.items()}
     exact, variants = replay.record(floats, inputs), list[bundle.Variant]()
     files: dict[bytes, str] = {}  # variants share the graphs that they have in common
     for draft in drafts:
@@ -112,6 +125,7 @@ def _write(
                 if target == "jetson":
                     _lint(name, content)
             tolerance, stop = _tolerance(kind, reference[name], exact[name]), draft.stops.get(name)
+            reference[name] = _decisive(reference[name], exact[name])
             graphs[name] = bundle.Graph(files[digest], kind, round(gmacs[name], 4), tolerance, stop)
         file = f"reference-{draft.name}.npz" if variants else bundle.REFERENCE
         replay.write_reference(folder / file, reference)

@@ -15,10 +15,19 @@ from foveate.edge.runtime.recognizer import Recognizer
 from foveate.models import curves
 from foveate.models.backend import torch_recognizer
 from foveate.models.folders import Sample
+from foveate.models.spec import DESCRIPTION, WEIGHTS
 from foveate.models.training import Outcome, Trained
 
 TEXT, CURVE, PICTURES = "report.txt", "curve.png", "fixations.png"
-STATIC_FOLDER = "static"
+LABELLED, STATIC_FOLDER = "labelled.png", "static"
+# What an earlier checkpoint in the same place may have, that the next one might not replace.
+OUTDATED = (
+    CURVE,
+    PICTURES,
+    LABELLED,
+    f"{STATIC_FOLDER}/{DESCRIPTION}",
+    f"{STATIC_FOLDER}/{WEIGHTS}",
+)
 TOLERATED_POINTS, WORTHWHILE_SPEEDUP = 1.0, 2.0
 
 

@@ -1,7 +1,8 @@
 """A checkpoint's steps compiled by torch-tensorrt in FP16, for a workstation's GPU."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -19,16 +20,21 @@ from foveate.models.checkpoint import Checkpoint
 
 DEVICE = "cuda"
 TOLERANCE = 0.08
-# Without autocast it would compile in FP32: `enabled_precisions` is ignored from 2.14 on.
-HALF = {
-    "enable_autocast": True,
-    "autocast_low_precision_type": torch.float16,
-    "autocast_excluded_ops": {
-        torch.ops.aten.native_layer_norm.default,
-        torch.ops.aten._softmax.default,
-        torch.ops.aten._log_softmax.default,
-    },
-}
+
+
+class _InHalf(torch.nn.Module):
+    """Torch's own mixed precision, as in training, which export turns into casts.
+
+    The autocast pass of torch-tensorrt 2.14 crashes on our graphs, and it has no other setting.
+    """
+
+    def __init__(self, step: StepGraph) -> None:
+        super().__init__()
+        self.step = step
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with torch.autocast(DEVICE, torch.float16, cache_enabled=False):
+            return self.step(*inputs)
 
 
 def _on_gpu(value: Any) -> torch.Tensor:
@@ -62,9 +68,11 @@ class _Compiled:
 class _Backend:
     graphs: dict[str, _Compiled]
     all_to_host: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)  # an engine has one context
 
     def run(self, graph: str, inputs: Tensors) -> Tensors:
-        return self.graphs[graph](inputs, self.all_to_host)
+        with self.lock:
+            return self.graphs[graph](inputs, self.all_to_host)
 
 
 def _library() -> Any:
@@ -82,10 +90,9 @@ def _library() -> Any:
 def _compile(library: Any, graph: StepGraph, case: replay.Case, half: bool) -> _Compiled:
     example = tuple(map(_on_gpu, case.inputs.values()))
     with torch.no_grad():
-        program = torch.export.export(graph.eval(), example)
-    options = HALF if half else {}
+        program = torch.export.export((_InHalf(graph) if half else graph).eval(), example)
     # By default, short runs of operations would be left to torch.
-    module = library.dynamo.compile(program, arg_inputs=example, min_block_size=1, **options)
+    module = library.dynamo.compile(program, arg_inputs=example, min_block_size=1)
     return _Compiled(module, list(case.inputs), list(case.outputs))
 
 

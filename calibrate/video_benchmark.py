@@ -1,5 +1,6 @@
 """The camera loop beside what a user would otherwise run on a video, in CPU time."""
 
+import itertools
 import math
 import threading
 import time
@@ -15,7 +16,7 @@ from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Frame, Pause
 from foveate.edge.sources.opening import open_source
-from foveate.edge.sources.video import Video
+from foveate.edge.sources.video import Video, sampled
 from foveate.edge.tracking.motion import Motion
 from foveate.edge.tracking.thumbnails import thumbnail
 
@@ -83,22 +84,18 @@ class MotionGate:
 
 def _rival_costs(name: str, network: Recognizer, path: Path, ours: VideoBenchmark) -> list[Cost]:
     video, gate, gated_s = Video(path), MotionGate(network), 0.0
-    stride = max(round(video.fps / GATED_FPS), 1)
-    spacing = stride * math.ceil(ours.frames / stride / TIMED_FRAMES)
+    seconds = ours.frames / video.fps
+    spacing = math.ceil(seconds * min(GATED_FPS, video.fps) / TIMED_FRAMES)
     static_s, static_calls = 0.0, 0
-    for number in range(ours.frames):
-        if number % stride:
-            video.skip()
-        elif (frame := video.read()) is not None:
+    for turn, shot in enumerate(sampled(itertools.islice(video, ours.frames), GATED_FPS)):
+        frame, started = shot.image(), time.process_time()
+        gate.see(frame, shot.lasts_s)
+        gated_s += time.process_time() - started
+        if turn % spacing == 0:
+            network.classify(frame)  # so that it is timed with its weights in the cache
             started = time.process_time()
-            gate.see(frame, stride / video.fps)
-            gated_s += time.process_time() - started
-            if number % spacing == 0:
-                network.classify(frame)  # so that it is timed with its weights in the cache
-                started = time.process_time()
-                network.classify(frame)
-                static_s, static_calls = static_s + time.process_time() - started, static_calls + 1
-    video.close()
+            network.classify(frame)
+            static_s, static_calls = static_s + time.process_time() - started, static_calls + 1
     ways = {
         "on every frame": (1000 * static_s / static_calls, ours.frames),
         f"on each moving region at {GATED_FPS} fps": (1000 * gated_s / ours.frames, gate.calls),

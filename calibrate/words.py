@@ -8,15 +8,15 @@ import torch
 from rich.console import Console
 
 from foveate.calibrate.photos import sample_crops
+from foveate.calibrate.report import LABELLED, OUTDATED, TEXT
 from foveate.calibrate.tables import table
 from foveate.edge.documents import atomic_folder
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import find_files, read_image, write_image
+from foveate.edge.images import VIDEO_SUFFIXES, find_files, read_image, write_image
 from foveate.edge.outputs.drawing import captioned, grid
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.geometry import Geometry, resize, squared
-from foveate.edge.sources.video import VIDEO_SUFFIXES
 from foveate.models import checkpoint, curves, footage
 from foveate.models.footage import Sighting
 from foveate.models.spec import DESCRIPTION
@@ -27,8 +27,6 @@ from foveate.models.words.model import WordsModel
 
 DEFAULT_TAU = 0.75
 MOST_SIGHTINGS = 768
-TEXT, PICTURES = "report.txt", "labelled.png"
-OUTDATED = (PICTURES, "curve.png", "fixations.png")
 SHEET_COLUMNS, SHEET_TILES, TILE = 8, 64, 144
 
 
@@ -43,8 +41,7 @@ def _files(source: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _sightings(videos: list[Path], pictures: list[Path], geometry: Geometry) -> Iterator[Sighting]:
-    for video in videos:
-        yield from footage.sightings(video, geometry)
+    yield from footage.sightings_in(videos, geometry)
     for path in track(pictures, "Reading images", len(pictures)):
         try:
             yield Sighting(squared(read_image(path)), str(path))
@@ -67,7 +64,7 @@ def _site_report(model: WordsModel, lessons: site.Lessons, trace: curves.Trace) 
         headers = ["label", "objects", "pictures", "settled by the glance", "of those, agreeing"]
         console.print(table("What the glance was taught", headers, map(row, np.unique(taught))))
     return (
-        f"The labels below are model-labelled: nobody has checked them. {PICTURES} shows some.\n"
+        f"The labels below are model-labelled: nobody has checked them. {LABELLED} shows some.\n"
         "Each object was left out of what its own glance knew. Agreement is with the image-text "
         f"model, so it is not accuracy.\n\n{text.get()}"
         "Whatever is unlike these pictures still gets a fixation."
@@ -117,5 +114,5 @@ def write_checkpoint(
         checkpoint.save(checkpoint.Checkpoint(model, tau_table), folder, heads_only)
         (folder / TEXT).write_text(text, encoding="utf-8")
         if source:
-            write_image(folder / PICTURES, _sheet(model, lessons))
+            write_image(folder / LABELLED, _sheet(model, lessons))
     return text

@@ -5,6 +5,7 @@ import math
 import time
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 
 from foveate.edge.images import Image
 from foveate.edge.observer import Observer
@@ -30,6 +31,8 @@ class Camera:
         self._naming = Naming(recognizer.labels, recognizer.groups, reporting)
         run = uuid.uuid4().hex[:8]  # so that no visit of another run has the same id
         self._ids = (f"{run}-{number}" for number in itertools.count(1))
+        self._file: Path | None = None
+        self._is_still = False
         self.watcher = self._new_watcher()
         self.tally = Tally()
         self.latest: tuple[FrameResult, Frame] | None = None  # None while it is down
@@ -38,8 +41,18 @@ class Camera:
         self._described: tuple[Answer, Result] | None = None
 
     def _new_watcher(self) -> Watcher:
-        geometry, is_fixed = self._recognizer.steps.geometry, self.source.is_video
+        geometry, is_fixed = self._recognizer.steps.geometry, not self._is_still
         return Watcher(geometry, self._naming, self.reporting, self._ids, self._reuse, is_fixed)
+
+    def is_another_scene(self, frame: Frame) -> bool:
+        """As each video of a folder is."""
+        return (frame.file, frame.is_still) != (self._file, self._is_still)
+
+    def cut_to(self, frame: Frame) -> list[Event]:
+        events = self.finish()
+        self._file, self._is_still = frame.file, frame.is_still
+        self.watcher = self._new_watcher()
+        return events
 
     def see(self, frame: Frame) -> None:
         now = Moment(frame.number, frame.scene_s, time.time(), frame.offset_s)
@@ -91,7 +104,7 @@ class Camera:
         return None
 
     def events(self, visits: Sequence[Visit]) -> list[Event]:
-        return [visit.event(self.name) for visit in visits]
+        return [visit.event(self.name, self._file) for visit in visits]
 
     def finish(self) -> list[Event]:
         """Ends every visit, and forgets the scene."""

@@ -9,6 +9,16 @@ import msgspec
 from foveate.edge.errors import FoveateError
 
 MAX_BYTES = 2**20
+OFF = ("", "false", "off", "no", "none")
+LISTS = ("ignore", "mask", "roi", "size")
+PATHS = {
+    "events": "events.jsonl",
+    "jsonl": "frames.jsonl",
+    "snapshots": "seen",
+    "save_uncertain": "unsure",
+    "video": "seen.mp4",
+    "state_dir": "state",
+}
 
 
 def read_config(path: Path, names: Collection[str]) -> dict[str, object]:
@@ -38,3 +48,25 @@ def read_config(path: Path, names: Collection[str]) -> dict[str, object]:
             raise FoveateError(f"{path} sets {key!r} twice, in different spellings.")
         settings[name] = value
     return settings
+
+
+def as_flags(
+    path: Path, settings: dict[str, object], switches: Collection[str]
+) -> dict[str, object]:
+    """Each value as the text that its flag would be given. What is turned off is left out."""
+    flags: dict[str, object] = {}
+    for name, value in settings.items():
+        key, items = name.replace("_", "-"), value if isinstance(value, list) else [value]
+        texts = [str(item) for item in items]
+        if name not in switches:
+            if value is False or (name != "ignore" and str(value).strip().lower() in OFF):
+                continue
+            if value is True or (name in PATHS and not isinstance(value, str)):
+                example = f', as in {key} = "{PATHS[name]}"' if name in PATHS else ""
+                raise FoveateError(f"{path}: {key} needs a value{example}, or false.")
+        if isinstance(value, list) and name not in LISTS:
+            raise FoveateError(f"{path}: {key} takes one value, not a list.")
+        if name == "mask" and all(isinstance(item, int) for item in items):
+            texts = [",".join(texts)] if texts else []  # the four numbers of a single mask
+        flags[name] = texts if name in ("ignore", "mask") else ",".join(texts)
+    return flags

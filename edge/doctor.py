@@ -13,7 +13,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime
 
 from foveate.edge.control.channel import ask
 from foveate.edge.errors import FoveateError
@@ -32,7 +31,8 @@ from foveate.edge.telemetry.thermal import Thermal
 
 LOW_DISK_MB = 500
 POWER_S, CAMERA_S = 1.5, 20
-DEVICES = ("dev/video*", "dev/media*", "dev/vcio", "dev/nvmap", "dev/dri/renderD*")
+CAMERAS = ("dev/video*", "dev/media*")
+GPU = ("dev/nvmap", "dev/dri/renderD*")
 
 
 def _versions(board: Board) -> Iterator[Finding]:
@@ -44,8 +44,11 @@ def _versions(board: Board) -> Iterator[Finding]:
         "Python": platform.python_version(),
         "numpy": np.__version__,
         "OpenCV": cv2.__version__ + (" with GStreamer" if has_gstreamer() else ""),
-        "ONNX Runtime": onnxruntime.__version__,
+        "PyAV": metadata.version("av"),
     }
+    # Not imported, since that can abort on a Jetson. Its GPU build has another name.
+    for package in metadata.packages_distributions().get("onnxruntime", [])[:1]:
+        versions["ONNX Runtime"] = metadata.version(package)
     yield Finding("versions", ", ".join(map(" ".join, versions.items())))
     if board.target == "jetson" and not has_gstreamer():
         fix = "Remove pip's opencv-python, so that JetPack's OpenCV is used."
@@ -110,10 +113,19 @@ def _sensors(board: Board, running: Status | None) -> Iterator[Finding]:
         yield Finding("heat", f"{heat}, not throttled")
 
 
-def _resources() -> Iterator[Finding]:
-    devices = [path for pattern in DEVICES for path in sysroot().glob(pattern)]
+def _devices(board: Board) -> list[Path]:
+    """Those that the loop opens. A Pi's /dev/vcio is root's alone where there is the newer one."""
+    patterns = CAMERAS + GPU * (board.target == "jetson")
+    firmware = [path for name in ("vcio_gencmd", "vcio") for path in sysroot().glob(f"dev/{name}")]
+    return [path for pattern in patterns for path in sysroot().glob(pattern)] + firmware[:1]
+
+
+def _resources(board: Board) -> Iterator[Finding]:
+    devices = _devices(board)
     if closed := [path for path in devices if not os.access(path, os.R_OK | os.W_OK)]:
         fix = f"Run `sudo usermod -aG {closed[0].group()} $USER`, and log in again."
+        if closed[0].stat().st_gid == 0:
+            fix = "Give it to the group `video` with a udev rule, and join that group."
         yield Finding("permissions", f"This user cannot open {closed[0]}.", "fault", fix)
     else:
         yield Finding("permissions", f"Of {len(devices)} camera and GPU devices, none is closed.")
@@ -129,7 +141,7 @@ def examine(bundle: Path | None, source: str | None) -> Iterator[Finding]:
     board, running = detect(sysroot()), None
     if source is None:
         with contextlib.suppress(FoveateError):
-            running = ask({})
+            running = ask({})[0]
 
     def checked(
         name: str, check: Callable, *given: object, fix: str, needed: bool = True
@@ -154,4 +166,4 @@ def examine(bundle: Path | None, source: str | None) -> Iterator[Finding]:
     )
     fix = "Check the cable or the address. --source names another camera."
     yield from checked("camera", _camera, source, running, fix=fix, needed=needed)
-    yield from _resources()
+    yield from _resources(board)

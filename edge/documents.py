@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from foveate.edge.errors import BundleError, FoveateError
-from foveate.edge.files import scratch_beside, write_bytes
+from foveate.edge.files import real_path, scratch_beside, write_bytes
 
 Document = TypeVar("Document")
 
@@ -49,12 +49,20 @@ def check_replaceable(path: Path, marker: str) -> None:
         ) from None
 
 
-def _keep_additions(old: Path, new: Path, outdated: Sequence[str]) -> None:
+def _remove(folder: Path, patterns: Sequence[str]) -> None:
+    for path in [path for pattern in patterns for path in folder.glob(pattern)]:
+        if path.parent == folder or not path.parent.is_symlink():
+            path.unlink(missing_ok=True)
+            if path.parent != folder and not any(path.parent.iterdir()):
+                path.parent.rmdir()
+
+
+def _keep_additions(old: Path, new: Path) -> None:
     for entry in old.iterdir():
         successor = new / entry.name
-        if entry.is_dir() and successor.is_dir():
-            _keep_additions(entry, successor, outdated)
-        elif not successor.exists() and not any(map(entry.match, outdated)):
+        if entry.is_dir() and not entry.is_symlink() and successor.is_dir():
+            _keep_additions(entry, successor)
+        elif not successor.exists():
             entry.rename(successor)
 
 
@@ -62,9 +70,9 @@ def _keep_additions(old: Path, new: Path, outdated: Sequence[str]) -> None:
 def atomic_folder(path: Path, marker: str, outdated: Sequence[str] = ()) -> Iterator[Path]:
     """Yield a scratch folder, which replaces `path` on success.
 
-    Whatever else a user has put there is kept, unless it matches a pattern in `outdated`.
+    Whatever else a user has put there is kept, except the files that `outdated` matches.
     """
-    path = path.resolve()
+    path = real_path(path)
     check_replaceable(path, marker)
     scratch, retired = scratch_beside(path), scratch_beside(path)
     scratch.mkdir()
@@ -74,7 +82,8 @@ def atomic_folder(path: Path, marker: str, outdated: Sequence[str] = ()) -> Iter
             path.rename(retired)
         scratch.rename(path)
         if retired.exists():
-            _keep_additions(retired, path, outdated)
+            _remove(retired, outdated)
+            _keep_additions(retired, path)
             shutil.rmtree(retired)
     finally:
         if retired.exists() and not path.exists():

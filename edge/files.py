@@ -2,10 +2,39 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from foveate.edge.errors import FoveateError
+
+SHARED_CACHE = "FOVEATE_SHARED_CACHE"  # another user's `cache_folder`, which is only read
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def with_variables(text: str) -> str:
+    """Replaces $NAME and ${NAME}. For passwords there is `secrets.expand`."""
+    if unset := [name for name in VARIABLE.findall(text) if name not in os.environ]:
+        raise FoveateError(f"The environment variable {unset[0]} is not set.")
+    return os.path.expandvars(text)
+
+
+def user_path(typed: str | Path) -> Path:
+    """As a shell would read it, since none has seen a config file or `--out=~/x`."""
+    path = Path(typed)
+    if not os.path.lexists(path):
+        path = Path(os.path.expanduser(with_variables(str(typed))))  # noqa: PTH111 (Path's raises)
+    real_path(path)
+    return path
+
+
+def real_path(path: str | Path) -> Path:
+    real = Path(os.path.realpath(path))
+    if any(map(os.path.islink, (real, *real.parents))):
+        raise FoveateError(f"{path} is a link that leads back to itself.")
+    return real
 
 
 def scratch_beside(path: Path) -> Path:

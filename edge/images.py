@@ -21,10 +21,14 @@ SHRINKS = {
     4: cv2.IMREAD_REDUCED_COLOR_4,
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
-# HEIC cannot be decoded, but is listed so that a phone's photos are named, not passed over.
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .ppm .pgm .gif .avif .heic .heif".split()  # noqa: SIM905
 )
+VIDEO_SUFFIXES = frozenset(
+    ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .mts .m2ts .ts .3gp .wmv .asf .flv .h264".split()  # noqa: SIM905
+)
+MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")  # it is often named .jpg
 
 
 class Photo:
@@ -52,7 +56,18 @@ class Photo:
             at += 2 + length
         return None
 
+    def _decode_heic(self) -> Image:
+        import pillow_heif
+
+        try:
+            picture = pillow_heif.open_heif(self._content).to_pillow()
+        except (ValueError, EOFError, RuntimeError, SyntaxError) as error:
+            raise ImageError(f"{self._path}: damaged ({str(error).strip()})") from None
+        return np.array(picture.convert("RGB"))
+
     def decode(self, shrink: int = 1) -> Image:
+        if self._content.startswith(HEIC_BRANDS, 4):
+            return self._decode_heic()
         try:
             bgr = cv2.imdecode(np.frombuffer(self._content, np.uint8), SHRINKS[shrink])
         except cv2.error:
@@ -60,8 +75,18 @@ class Photo:
                 f"{self._path}: empty, or larger than the limit of one gigapixel"
             ) from None
         if bgr is None:
-            raise ImageError(f"{self._path}: damaged, or not a JPEG, PNG, WebP, BMP or TIFF image")
+            raise ImageError(
+                f"{self._path}: damaged, or not a JPEG, HEIC, PNG, WebP, BMP or TIFF image"
+            )
         return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_image(path: Path) -> Image:

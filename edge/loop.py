@@ -5,16 +5,17 @@ import math
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 
 from foveate.edge.camera import Camera
-from foveate.edge.control.budget import Budget, BudgetFile
+from foveate.edge.control.budget import Budget
 from foveate.edge.control.channel import Changes
 from foveate.edge.control.controller import Controller, Spent
+from foveate.edge.control.instructions import Instructions
 from foveate.edge.control.plant import PowerModel
 from foveate.edge.images import Image
 from foveate.edge.listener import Listener
@@ -45,12 +46,16 @@ class Loop:
         duration_s: float | None = None,
         state_folder: Path | None = None,
         reporting: Reporting | None = None,
+        configs: Mapping[str, Path] | None = None,
     ) -> None:
-        """With a `state_folder`, live changes of the budget outlast the process."""
+        """With a `state_folder`, live changes of the budget outlast the process.
+
+        `configs` gives the file for each field of `budget` that comes from one.
+        """
         self.recognizer, self.source, self._duration_s = recognizer, source, duration_s
         self.camera = Camera(source, recognizer, reporting or Reporting(), reuse)
-        self._saved = BudgetFile(state_folder) if state_folder else None
-        self.budget = budget.changed(self._saved.read() if self._saved else {})
+        self.state_folder = state_folder
+        self._instructions = Instructions(budget, configs or {}, state_folder)
         tau, costs = tau and check_tau(tau), profile(recognizer.steps)
         self._monitor = Monitor(lambda: time.process_time() + source.cpu_s)
         board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
@@ -67,10 +72,11 @@ class Loop:
         self.cleanup = ExitStack()  # is unwound last, once the camera and the outputs are closed
         self._ends = math.inf
         self.view: str | None = None
-        self.incomplete = False  # an output lost something of a file that was to be read whole
+        self.view_token: str | None = None
+        self.incomplete = False  # an output could not be written, or lost part of a finite job
         self._watts: float | None = None
         self._sensed = time.monotonic()
-        self.change_budget({})
+        self._apply_budget()
 
     @property
     def image(self) -> Image:
@@ -100,12 +106,19 @@ class Loop:
     def change_budget(self, changes: Changes) -> None:
         """Keys are fields of `Budget`, and None clears a limit."""
         with self._lock:
-            budget = self.budget.changed(changes)
-            if self._saved and changes:
-                self._saved.add(changes)
-            self.budget = budget
-            max_temp_c = budget.max_temp_c or self._monitor.board.default_max_temp_c
-            self.controller.set_budget(budget.changed({"max_temp_c": max_temp_c}))
+            self._instructions.change(changes)
+            self._apply_budget()
+
+    def restore_configured_budget(self) -> None:
+        """Its config has been deployed anew, and so overrules what was changed before."""
+        with self._lock:
+            self._instructions.restore_configured()
+            self._apply_budget()
+
+    def _apply_budget(self) -> None:
+        self.budget = self._instructions.budget()
+        max_temp_c = self.budget.max_temp_c or self._monitor.board.default_max_temp_c
+        self.controller.set_budget(self.budget.changed({"max_temp_c": max_temp_c}))
 
     def __iter__(self) -> Iterator[FrameResult]:
         return (news for news in self._run() if isinstance(news, FrameResult))
@@ -132,15 +145,25 @@ class Loop:
                     yield from self._announce(self._lose_camera(frame.fault))
                     ended = time.monotonic()  # an outage earns the budgets no credit
                 continue
+            if self.camera.is_another_scene(frame):
+                self._name_the_last()
+                yield from self._announce(self.camera.cut_to(frame))
+            if self.camera.number < 0:  # a release that fails its trial never gets here
+                with self._lock:
+                    self._instructions.forget_the_overruled()
             result, events = self._process(frame, ended, 1000 * (time.thread_time() - cpu_s))
             ended, cpu_s = time.monotonic(), time.thread_time()
             for listener in self._listeners:
                 listener.frame(result, frame)
             yield from self._announce(events)
             yield result
-        if not self._stop.is_set():  # an object in a file's last frames still gets its name
-            self._observer.serve(self.camera.watcher.last_subjects, time.monotonic(), math.inf)
+        if not self._stop.is_set():
+            self._name_the_last()
         yield from self._announce(self.camera.finish())
+
+    def _name_the_last(self) -> None:
+        """An object in a file's last frames still gets its name."""
+        self._observer.serve(self.camera.watcher.last_subjects, time.monotonic(), math.inf)
 
     def _announce(self, events: list[Event]) -> list[Event]:
         for event, listener in itertools.product(events, self._listeners):
@@ -237,6 +260,7 @@ class Loop:
                 view=self.view,
                 board=monitor.board.name,
                 budget=budget,
+                origins=self._instructions.origins(),
                 max_temp_c=controller.budget.max_temp_c,
                 impossible=controller.nearest_possible(budget),
                 tau=settings.tau,

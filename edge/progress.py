@@ -40,7 +40,7 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
             yield item
             if (now := time.monotonic()) - logged > LOG_EVERY_S:
                 logged = now
-                left = timedelta(seconds=round((now - started) * (total - done) / done))
+                left = timedelta(seconds=round((now - started) * max(total - done, 0) / done))
                 log.info("%s: %d%%, %s left", description, 100 * done / total, left)
 
 

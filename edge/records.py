@@ -76,7 +76,8 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, dict=True):
     end: float | None = None
     duration_s: float | None = None
     frames: tuple[int, int] | None = None  # the first and the last
-    offset_s: tuple[float, float] | None = None  # its start and end within a video file
+    file: str | None = None  # the video that it is from
+    offset_s: tuple[float, float] | None = None  # its start and end within that
     box: tuple[int, int, int, int] | None = None  # the object, in the snapshot
     snapshot: str | None = None  # its file, where snapshots are saved
     reason: str | None = None  # why the camera is down
@@ -98,6 +99,7 @@ class Status(msgspec.Struct, kw_only=True):
     view: str | None  # the live view's address
     board: str
     budget: Budget
+    origins: dict[str, str] = {}  # where each limit was set or lifted, by its flag's name
     max_temp_c: float | None  # in force: the budget's, or the board's default
     ruling: str | None
     impossible: dict[str, float]  # for each such limit, the nearest figure that is possible

@@ -2,19 +2,22 @@
 
 import os
 import re
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from foveate.edge.errors import FoveateError
+from foveate.edge.files import VARIABLE
 
 HIDDEN = "***"
 SHORTEST_SOUGHT = 4  # shorter ones would match ordinary words
-VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Up to the last @, since people paste passwords that hold /, @ and spaces unescaped.
 _LOGIN = re.compile(r"(:/+[^:/\s]*:)(.*)(@)")
 _LOGIN_IN_PROSE = re.compile(r"(:/+[^:/\s]*:)(\S*)(@)")
 _NAMED = re.compile(
     r"""(\b[\w-]*(?:pass|pwd|pw|token|key|secret|auth|sig)[\w-]*=)("[^"]*"|[^&\s]+)()""", re.I
 )
+_URL_LOGIN = re.compile(r"(\w+://)([^:/\s]*):(.*)@", re.DOTALL)
+# Before its last @, such an address already names a host, and then a path or a query.
+_TWO_READINGS = re.compile(r"\w+://([^/?#]*@[\w.-]+(:\d+)?|[^/?#]*:\d+|[\w.-]+(?=\?))[/?].*@")
 _known: set[str] = set()
 
 
@@ -25,13 +28,29 @@ def expand(text: str) -> str:
     def value(match: re.Match[str]) -> str:
         if (found := os.environ.get(match[1])) is None:
             raise FoveateError(f"The environment variable {match[1]} is not set.")
-        _known.add(found)
+        if not found.startswith("/"):  # a folder, such as ${HOME}, is no secret
+            _known.add(found)
         return quote(found, safe="") if 0 <= start < match.start() < end else found
 
     expanded = VARIABLE.sub(value, text)
     _known.update(match[2] for match in _LOGIN.finditer(expanded))
+    _known.update(match[2].strip('"') for match in _NAMED.finditer(expanded))
     _known.update([unquote(secret) for secret in _known])
     return expanded
+
+
+def with_escaped_login(url: str) -> str:
+    """So that every library finds the host after the last @, as we do when we show it."""
+    if _TWO_READINGS.match(url):
+        raise FoveateError(
+            "That address has an @ after a / or a ?, so its host is unclear. In a password, write "
+            "/ as %2F and ? as %3F, or use ${NAME}. Elsewhere, write @ as %40."
+        )
+    if not (login := _URL_LOGIN.match(url)):
+        return url
+    user, password = (quote(unquote_to_bytes(part), safe="") for part in (login[2], login[3]))
+    _known.add(password)
+    return f"{login[1]}{user}:{password}@{url[login.end() :]}"
 
 
 def without_secrets(address: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import atomic_file, write_bytes
+from foveate.edge.files import atomic_file, real_path, write_bytes
 from foveate.edge.progress import log
 from foveate.edge.telemetry.board import jetson_linux
 from foveate.firmware_scripts import archives
@@ -19,23 +19,26 @@ from foveate.firmware_scripts.facts import Facts
 from foveate.firmware_scripts.kit import Kit, Shipment
 
 _NVME = (
-    "sudo ./tools/kernel_flash/l4t_initrd_flash.sh --external-device nvme0n1p1 "
+    "./tools/kernel_flash/l4t_initrd_flash.sh --external-device nvme0n1p1 "
     "-c tools/kernel_flash/flash_l4t_t234_nvme.xml "
-    '-p "-c bootloader/generic/cfg/flash_t234_qspi.xml" --showlogs --network usb0 {} internal'
+    '-p "-c bootloader/generic/cfg/flash_t234_qspi.xml" --showlogs --network usb0'
 )
-JETSON_COMMANDS = {
-    "orin-nano": _NVME.format("jetson-orin-nano-devkit"),
-    "orin-nano-super": _NVME.format("jetson-orin-nano-devkit-super"),
-    "orin-nx": _NVME.format("jetson-orin-nano-devkit"),
-    "agx-orin": "sudo ./flash.sh jetson-agx-orin-devkit internal",
-    "agx-thor": "sudo ./l4t_initrd_flash.sh jetson-agx-thor-devkit internal",
+_SINCE_39 = "./l4t_initrd_flash.sh --erase-all"
+# For each board: NVIDIA's name for it, and the command that flashes it before Jetson Linux 39.
+JETSONS = {
+    "orin-nano": ("jetson-orin-nano-devkit", _NVME),
+    "orin-nano-super": ("jetson-orin-nano-devkit-super", _NVME),
+    "orin-nx": ("jetson-orin-nano-devkit", _NVME),
+    "agx-orin": ("jetson-agx-orin-devkit", "./flash.sh"),
+    "agx-thor": ("jetson-agx-thor-devkit", "./l4t_initrd_flash.sh"),
 }
+_CREATE_USER = "./tools/l4t_create_default_user.sh -u USER -p PASSWORD -n HOSTNAME"
 
 
 def _inside(rootfs: Path, name: str) -> Path:
     """An absolute link in an image points into this machine, and must not be written through."""
     path = rootfs / name.lstrip("/")
-    if not path.parent.resolve().is_relative_to(rootfs):
+    if not real_path(path.parent).is_relative_to(rootfs):
         raise FoveateError(f"{path.parent} is a link that leads out of {rootfs}.")
     return path
 
@@ -72,31 +75,43 @@ def read_facts(rootfs: Path) -> Facts:
     )
 
 
+def _in_tegra_folder(rootfs: Path, command: str) -> str:
+    return f"cd {shlex.quote(str(rootfs.parent))} && sudo {command}"
+
+
+def _check_boots_unattended(rootfs: Path) -> None:
+    target = rootfs / unit.FOLDER / "default.target"
+    if target.is_symlink() and target.readlink().name == "nv-oem-config.target":
+        raise FoveateError(
+            "This system would wait at NVIDIA's set-up wizard, and never start foveate. Give it a "
+            f"user first, and then run this again: {_in_tegra_folder(rootfs, _CREATE_USER)}"
+        )
+
+
 def _next_steps(rootfs: Path, facts: Facts, board: str | None) -> list[str]:
     if facts.target != "jetson":
         return [
             "Unmount the image, and write it to a card, which erases the card:",
             "sudo rpi-imager --cli IMAGE /dev/CARD",
         ]
-    is_thor = facts.jetson_linux and facts.jetson_linux[0] == 38
-    board = board or ("agx-thor" if is_thor else "orin-nano")
+    release = (facts.jetson_linux or (0, 0))[0]
+    name, command = JETSONS[board := board or ("agx-thor" if release == 38 else "orin-nano")]
     return [
         f"Put the board ({board}; --board names another) in recovery mode. This erases it:",
-        f"cd {shlex.quote(str(rootfs.parent))} && {JETSON_COMMANDS[board]}",
+        _in_tegra_folder(rootfs, f"{_SINCE_39 if release >= 39 else command} {name} internal"),
     ]
 
 
 def bake(shipment: Shipment, rootfs: Path, board: str | None) -> list[str]:
     """Gives the vendor's command, which is the user's to run."""
-    if board and board not in JETSON_COMMANDS:
-        raise FoveateError(
-            f"There is no board {board!r}. Choose from {', '.join(JETSON_COMMANDS)}."
-        )
+    if board and board not in JETSONS:
+        raise FoveateError(f"There is no board {board!r}. Choose from {', '.join(JETSONS)}.")
     if not rootfs.is_dir() or rootfs.samefile("/"):
         raise FoveateError(f"{rootfs} must be the folder of an unpacked or mounted image.")
-    facts = read_facts(rootfs := rootfs.resolve())
+    facts = read_facts(rootfs := real_path(rootfs))
     if not os.access(rootfs / "etc", os.W_OK):
         raise FoveateError(f"Only root can write to {rootfs}. Run this with sudo.")
+    _check_boots_unattended(rootfs)
     if facts.target == "jetson" and "tensorrt" not in facts.modules:
         log.warning("The image has no TensorRT. foveate starts once nvidia-jetpack is installed.")
     # With no earlier release to fall back on, a camera that is not yet plugged in is waited for.

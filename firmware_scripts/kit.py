@@ -4,14 +4,14 @@ import hashlib
 import io
 import json
 import os
+import re
 import tarfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from foveate.edge import secrets
-from foveate.edge.files import checksum
+from foveate.edge.files import VARIABLE, checksum
 from foveate.edge.runtime import bundle
 from foveate.firmware_scripts import archives
 from foveate.firmware_scripts.board.receiving import PLAN
@@ -19,6 +19,7 @@ from foveate.firmware_scripts.board.releases import runtime_name
 from foveate.firmware_scripts.facts import Facts
 from foveate.firmware_scripts.wheels import dependency_wheels
 
+EACH_MACHINES_OWN = re.compile(r"HOME|USER|LOGNAME|HOSTNAME|PATH|PWD|TMPDIR|XDG_\w+")
 HEALTH_S = 30.0
 COMPILED_GROWTH = 1.3  # of a runtime, by its bytecode
 
@@ -37,7 +38,8 @@ class Shipment:
         """The variables that the settings name. One that is not set here stays as it is there."""
         lines = [self.source or "", *(self.config or "").splitlines()]
         used = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
-        return {n: os.environ[n] for n in secrets.VARIABLE.findall(used) if n in os.environ}
+        names = (name for name in VARIABLE.findall(used) if not EACH_MACHINES_OWN.fullmatch(name))
+        return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _size(content: Path | bytes) -> int:

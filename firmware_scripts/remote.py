@@ -12,10 +12,12 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from foveate.edge import secrets
 from foveate.edge.control.channel import Changes, decode_reply
 from foveate.edge.errors import FoveateError
+from foveate.edge.outputs.tokens import link
 from foveate.edge.records import Finding, Status
-from foveate.firmware_scripts.board.layout import SYSTEM_PREFIX, USER_PREFIX
+from foveate.firmware_scripts.board.layout import SOURCE, SYSTEM_PREFIX, USER_PREFIX
 from foveate.firmware_scripts.facts import Facts
 from foveate.firmware_scripts.ssh import Host
 
@@ -85,14 +87,15 @@ def uninstall(host: Host, purge: bool) -> str:
     return "removed" if purge else f"removed, except {facts.prefix}/site"
 
 
-def ask(host: Host, changes: Changes) -> Status:
+def ask(host: Host, changes: Changes) -> tuple[Status, str | None]:
     return decode_reply(json.dumps(host.run("ask", json.dumps(changes))).encode())
 
 
 @contextmanager
 def tunnel(host: Host, port: int) -> Iterator[tuple[str, subprocess.Popen]]:
-    """Gives the live view's address on this machine, and the SSH process that carries it."""
-    if not (view := ask(host, {}).view):
+    """Gives the live view's link on this machine, and the SSH process that carries it."""
+    status, token = ask(host, {})
+    if not (view := status.view):
         raise FoveateError("Its live view is off. Add `view = true` to its config.")
     with socket.socket() as spare:
         spare.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -106,21 +109,26 @@ def tunnel(host: Host, port: int) -> Iterator[tuple[str, subprocess.Popen]]:
         try:
             if not (process.stdout and process.stdout.readline()):
                 raise FoveateError("SSH could not make the tunnel.")
-            yield f"http://127.0.0.1:{port}/", process
+            yield link(f"http://127.0.0.1:{port}", token), process
         finally:
             process.terminate()
 
 
-def examine(host: Host, flags: list[str]) -> list[Finding]:
+def examine(host: Host, bundle: str | None, source: str | None) -> list[Finding]:
     """Before a deploy there is no runtime to ask, and so only what the system says of itself."""
     facts, lines = probe(host), list[str]()
     if facts.is_deployed:
+        flags, camera = [f"--bundle={bundle}"] * bool(bundle), secrets.expand(source or "").encode()
         try:
-            host.run("cli", "doctor", "--json", *flags, each_line=lines.append)
+            host.run(
+                "doctor", *flags, feed=lambda stdin: stdin.write(camera), each_line=lines.append
+            )
         except FoveateError:
             if not lines:  # a fault among its findings also ends it with an error
                 raise
-        return [msgspec.json.decode(line, type=Finding) for line in lines if line.startswith("{")]
+        shown = f"${{{SOURCE}}}", secrets.without_secrets(source or "")
+        found = (msgspec.json.decode(line, type=Finding) for line in lines if line.startswith("{"))
+        return [msgspec.structs.replace(one, found=one.found.replace(*shown)) for one in found]
     facts.check_supported()
     has = ", ".join(["Python {}.{}".format(*facts.python), *facts.modules])
     findings = [Finding("board", f"{facts.board}, {facts.machine}"), Finding("system", has)]

@@ -46,7 +46,7 @@ class Host:
         self,
         command: str,
         *arguments: str,
-        feed: Callable[[IO[bytes]], None] | None = None,
+        feed: Callable[[IO[bytes]], object] | None = None,
         as_root: bool = False,
         options: Sequence[str] = (),
         each_line: Callable[[str], None] | None = None,

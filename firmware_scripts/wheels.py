@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from importlib import metadata
+from importlib.resources import files
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -15,7 +15,8 @@ from foveate.edge.files import cache_folder
 from foveate.edge.progress import log
 from foveate.firmware_scripts.facts import Facts
 
-WORKSTATION_ONLY = ("pip", "packaging")
+LOCK = "boards.lock"
+WORKSTATION_ONLY, JETSON_ONLY = ("pip",), ("cuda-bindings", "cuda-pathfinder")
 OLDEST_GLIBC = 17
 _fetching = threading.Lock()
 
@@ -31,23 +32,19 @@ def left_to_the_system(facts: Facts) -> set[str]:
 
 
 def requirements(facts: Facts) -> list[str]:
-    markers = {"python_version": "{}.{}".format(*facts.python), "extra": ""}
-    wanted = [
+    """From the lock file, so that two deploys of one version install the same."""
+    version = "{}.{}".format(*facts.python)
+    board = {"python_version": version, "python_full_version": f"{version}.0"}
+    board |= {"sys_platform": "linux", "platform_machine": facts.machine}
+    board |= {"implementation_name": "cpython", "platform_python_implementation": "CPython"}
+    left_out = {*WORKSTATION_ONLY, *left_to_the_system(facts)}
+    left_out |= set() if facts.target == "jetson" else set(JETSON_ONLY)
+    lines = files(__package__).joinpath(LOCK).read_text().splitlines()
+    return [
         f"{need.name}{need.specifier}"
-        for need in map(Requirement, metadata.requires("foveate") or [])
-        if need.name not in (*WORKSTATION_ONLY, *left_to_the_system(facts))
-        and (need.marker is None or need.marker.evaluate(markers))
+        for need in map(Requirement, lines)
+        if need.name not in left_out and (need.marker is None or need.marker.evaluate(board))
     ]
-    # pip reads markers for this machine's Python, and so misses what older ones need.
-    wanted.append("typing-extensions")
-    # apt's picamera2 breaks beside numpy 2 on Debian 12, even if it is installed later.
-    has_numpy_1 = facts.numpy.startswith("1.") if facts.numpy else facts.python < [3, 13]
-    if has_numpy_1 and "opencv-python-headless" not in left_to_the_system(facts):
-        wanted.append("numpy<2")
-    if facts.target == "jetson":
-        cuda = 12 if (facts.jetson_linux or (36, 4)) < (38, 0) else 13
-        wanted.append(f"cuda-bindings>={cuda},<{cuda + 1}")
-    return wanted
 
 
 def dependency_wheels(facts: Facts) -> list[Path]:
@@ -55,6 +52,7 @@ def dependency_wheels(facts: Facts) -> list[Path]:
     platforms = [f"manylinux_2_{minor}" for minor in range(facts.glibc, OLDEST_GLIBC - 1, -1)]
     options = [f"--platform={name}_{facts.machine}" for name in (*platforms, "manylinux2014")]
     options += ["--python-version={}.{}".format(*facts.python), "--only-binary=:all:"]
+    options += ["--no-deps", "--disable-pip-version-check"]
     options += requirements(facts)
     folder = cache_folder() / "wheels" / hashlib.sha256(repr(options).encode()).hexdigest()[:16]
     with _fetching:
@@ -75,6 +73,4 @@ def dependency_wheels(facts: Facts) -> list[Path]:
                     raise FoveateError(f"Cannot fetch the board's wheels. Are you online? {cause}")
                 if not folder.exists():  # unless another deploy was quicker
                     Path(scratch, "all").rename(folder)
-    left_out = left_to_the_system(facts)
-    found = sorted(folder.glob("*.whl"))
-    return [path for path in found if path.name.split("-")[0].replace("_", "-") not in left_out]
+    return sorted(folder.glob("*.whl"))

@@ -1,5 +1,6 @@
 """Glance-then-fixate recognition for edge cameras: `foveate.load(bundle).classify(image)`."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
         run,
         train,
     )
+
+# These libraries report to their makers by default, and read their switches as they are imported.
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",  # which its downloader, hf-xet, obeys too
+    DISABLE_SAFETENSORS_CONVERSION="1",  # transformers would ask a service to convert a model
+)
 
 __all__ = [
     "Budget",

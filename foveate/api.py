@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from foveate.edge import service
 from foveate.edge.control.budget import Budget
 from foveate.edge.documents import atomic_folder, check_replaceable
 from foveate.edge.errors import FoveateError
+from foveate.edge.files import user_path
 from foveate.edge.loop import Loop
 from foveate.edge.outputs.dispatch import Dispatch, Outputs
 from foveate.edge.progress import log
@@ -20,7 +21,7 @@ from foveate.edge.runtime import bundle
 from foveate.edge.runtime.backends.loading import check_backend
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
-from foveate.edge.sources.opening import open_source
+from foveate.edge.sources.opening import local_path, open_source
 from foveate.edge.tracking.visits import Reporting
 from foveate.models.request import Request, check_seed
 from foveate.models.spec import DESCRIPTION
@@ -83,19 +84,26 @@ def run(
     framing: Framing | None = None,
     reporting: Reporting | None = None,
     outputs: Outputs | None = None,
+    configs: Mapping[str, Path] | None = None,
 ) -> Loop:
-    """A camera loop. Iterate over it for results, in a `with` block that releases the source."""
-    outputs, state = outputs or Outputs(), Path(state_dir) if state_dir else None
-    outputs.check_apart_from(str(source))
+    """A camera loop. Iterate over it for results, in a `with` block that releases the source.
+
+    `configs` gives the file for each field of `budget` that was read from one.
+    """
+    outputs, state = (
+        (outputs or Outputs()).with_whole_paths(),
+        user_path(state_dir) if state_dir else None,
+    )
+    outputs.check_apart_from(files := local_path(str(source)))
     with ExitStack() as undo, ExitStack() as held:
         opened = open_source(str(source), fps, loop, every_frame, framing, wait)
         undo.callback(opened.close)
         recognizer = load(model, threads, backend, precision)
         held.enter_context(service.turn())
-        options = tau, reuse, duration_s, state, reporting
+        options = tau, reuse, duration_s, state, reporting, configs
         camera = undo.enter_context(Loop(recognizer, opened, budget or Budget(), *options))
         camera.cleanup.push(held.pop_all())
-        camera.listen(Dispatch(camera, outputs))
+        camera.listen(Dispatch(camera, outputs, files))
         if "NOTIFY_SOCKET" in os.environ:
             camera.listen(service.Watchdog())
         opened.start()
@@ -129,7 +137,7 @@ def evaluate(
             Path(data),
             Path(passes) if passes else None,
             tau,
-            Path(report) if report else None,
+            user_path(report) if report else None,
         )
     from foveate.calibrate import evaluation
     from foveate.models.folders import evaluation_samples
@@ -142,7 +150,7 @@ def evaluate(
     if report:
         from foveate.calibrate.report import write_pictures
 
-        write_pictures(recognizer, found, samples, Path(report))
+        write_pictures(recognizer, found, samples, user_path(report))
     return found
 
 
@@ -160,13 +168,13 @@ def quantize(
         raise FoveateError(
             f"There is no target {target!r}. Choose from {', '.join(bundle.TARGETS)}."
         )
-    check_replaceable(Path(out), bundle.MANIFEST)
+    check_replaceable(user_path(out), bundle.MANIFEST)
     library.require_train_extra("Quantizing")
     from foveate.calibrate.bundling import write_bundle
     from foveate.models import checkpoint
 
     loaded = checkpoint.load(library.checkpoint_folder(model))
-    return write_bundle(loaded, Path(data) if data else None, Path(out), target, max_drop)
+    return write_bundle(loaded, user_path(data) if data else None, user_path(out), target, max_drop)
 
 
 def distill(
@@ -197,17 +205,17 @@ def distill(
     labels = class_names(classes)
     if images is not None and not Path(images).exists():
         raise FoveateError(f"{images} does not exist.")
-    check_replaceable(Path(out), DESCRIPTION)
+    check_replaceable(user_path(out), DESCRIPTION)
     library.require_train_extra("Distilling")
     from foveate.calibrate.words import write_checkpoint
 
-    return write_checkpoint(labels, None if images is None else Path(images), Path(out), seed)
+    return write_checkpoint(labels, None if images is None else Path(images), user_path(out), seed)
 
 
 def train(data: Location, out: Location, teacher: Location | None = None, **options: Any) -> str:
     """Train a checkpoint into `out`, and return its report. For the options, see `Request`."""
     name = str(library.checkpoint_folder(teacher)) if teacher else None
-    request = Request(Path(data), Path(out), teacher=name, **options)
+    request = Request(Path(data), user_path(out), teacher=name, **options)
     check_replaceable(request.out, DESCRIPTION)
     library.require_train_extra("Training")
     from foveate.calibrate import report
@@ -219,7 +227,7 @@ def train(data: Location, out: Location, teacher: Location | None = None, **opti
     accelerator.wait_for_everyone()
     if not accelerator.is_main_process:
         return ""
-    with atomic_folder(request.out, DESCRIPTION) as folder:
+    with atomic_folder(request.out, DESCRIPTION, report.OUTDATED) as folder:
         checkpoint.save(outcome.adaptive.checkpoint, folder)
         if outcome.static:
             checkpoint.save(outcome.static.checkpoint, folder / report.STATIC_FOLDER)

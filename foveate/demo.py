@@ -3,6 +3,7 @@
 import random
 import statistics
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,7 @@ from foveate.edge.outputs.summary import of_event
 from foveate.edge.records import Event, FrameResult
 from foveate.edge.runtime.geometry import resize
 from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.sources.frames import Shot
 from foveate.edge.sources.playback import Playback
 from foveate.edge.tracking.visits import Reporting
 
@@ -29,49 +31,26 @@ CUP, CUP_SPEED = 160, 24  # pixels, and pixels a frame
 ROOMY_FIXATIONS, TIGHT_FIXATIONS = 2.5, 0.15  # a frame, that each budget has room for
 
 
-class _Views:
+def _view(photos: list[Image], number: int) -> Image:
     """Ever different windows on the photographs, some easy to recognize and some not."""
-
-    def __init__(self, photos: list[Image]) -> None:
-        self._photos, self._number = photos, 0
-
-    def read(self) -> Image:
-        view = self._number % (FPS * PHASE_S)  # both phases see the same ones
-        photo, chance = self._photos[view % len(self._photos)], random.Random(view)
-        self._number += 1
-        width = int(min(photo.shape[1], photo.shape[0] * 4 / 3) * chance.uniform(0.7, 1))
-        height = width * 3 // 4
-        x, y = chance.randint(0, photo.shape[1] - width), chance.randint(0, photo.shape[0] - height)
-        return resize(photo[y : y + height, x : x + width], *FRAME_SIZE)
-
-    def skip(self) -> bool:
-        self._number += 1
-        return True
-
-    def close(self) -> None:
-        pass
+    photo, chance = photos[number % len(photos)], random.Random(number)
+    width = int(min(photo.shape[1], photo.shape[0] * 4 / 3) * chance.uniform(0.7, 1))
+    height = width * 3 // 4
+    x, y = chance.randint(0, photo.shape[1] - width), chance.randint(0, photo.shape[0] - height)
+    return resize(photo[y : y + height, x : x + width], *FRAME_SIZE)
 
 
-class _Crossing:
+def _crossing(cup: Image, ground: Image, number: int) -> Image:
     """A composite: the cup of one photograph slides across the sky of another."""
+    is_cup = cv2.circle(np.zeros((CUP, CUP), np.uint8), (CUP // 2,) * 2, CUP // 2, 1, -1)
+    frame = cv2.copyMakeBorder(ground, 0, 0, CUP, CUP, cv2.BORDER_CONSTANT)
+    x = np.clip((number - FPS) * CUP_SPEED, 0, FRAME_SIZE[0] + CUP)
+    cv2.copyTo(cup, is_cup, frame[CUP : 2 * CUP, x : x + CUP])
+    return frame[:, CUP:-CUP]
 
-    def __init__(self, cup: Image, ground: Image) -> None:
-        self._cup, self._ground = resize(cup[:, 80:480], CUP, CUP), resize(ground, *FRAME_SIZE)
-        self._is_cup = cv2.circle(np.zeros((CUP, CUP), np.uint8), (CUP // 2,) * 2, CUP // 2, 1, -1)
-        self._number = 0
 
-    def read(self) -> Image | None:
-        frame = cv2.copyMakeBorder(self._ground, 0, 0, CUP, CUP, cv2.BORDER_CONSTANT)
-        x = np.clip((self._number - FPS) * CUP_SPEED, 0, FRAME_SIZE[0] + CUP)
-        cv2.copyTo(self._cup, self._is_cup, frame[CUP : 2 * CUP, x : x + CUP])
-        return frame[:, CUP:-CUP] if self.skip() else None
-
-    def skip(self) -> bool:
-        self._number += 1
-        return self._number <= FPS * PHASE_S
-
-    def close(self) -> None:
-        pass
+def _phase(picture: Callable[[int], Image]) -> Callable[[], list[Shot]]:
+    return lambda: [Shot(n, n / FPS, 1 / FPS, partial(picture, n)) for n in range(FPS * PHASE_S)]
 
 
 def _line(second: int, results: list[FrameResult]) -> str:
@@ -90,7 +69,7 @@ def _budgets(recognizer: Recognizer, photos: list[Image], show: Show) -> list[Im
         round(1.2 * costs.glance.mean_ms + fixations * costs.fixation.mean_ms, 1)
         for fixations in (ROOMY_FIXATIONS, TIGHT_FIXATIONS)
     )
-    source = Playback("sample photographs", lambda: _Views(photos), FPS)
+    source = Playback("sample photographs", _phase(partial(_view, photos)), FPS, loop=True)
     show("second  budget ms  latency ms   tau  fixations  last label")
     tiles: dict[tuple[bool, int], Image] = {}
     second: list[FrameResult] = []
@@ -126,7 +105,8 @@ class _Visits(Listener):
 
 def _tracking(recognizer: Recognizer, photos: list[Image], show: Show) -> list[Image]:
     _, cup, _, sky = photos
-    source, tiles = Playback("a composite", lambda: _Crossing(cup, sky), FPS, every_frame=True), []
+    crossing = partial(_crossing, resize(cup[:, 80:480], CUP, CUP), resize(sky, *FRAME_SIZE))
+    source, tiles = Playback("a composite", _phase(crossing), FPS, every_frame=True), []
     fixations = 0
     with Loop(recognizer, source, Budget()) as loop:
         loop.listen(_Visits(show))

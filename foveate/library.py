@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from foveate.edge.documents import read_document
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import cache_folder, checksum
+from foveate.edge.files import cache_folder, checksum, user_path
 from foveate.edge.progress import log
 from foveate.models import default, words
 from foveate.models.spec import DESCRIPTION, FORMAT, WEIGHTS, Description, WordsShape
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 DEFAULT, COMMON = "default", "common"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
-BUILD = 4  # raised when export or quantization changes, so that cached bundles are rebuilt
+BUILD = 5  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
     "timm",
@@ -77,14 +77,14 @@ def checkpoint_folder(name: str | Path) -> Path:
 
     if name == COMMON:
         return _cached(_common_sources(), ".checkpoint", COMMON, build)
-    return default.HEADS if name == DEFAULT else Path(name)
+    return default.HEADS if name == DEFAULT else user_path(name)
 
 
 def bundle_folder(name: str | Path) -> Path:
     """A model in words needs no images to be bundled for this machine, so it is, unasked."""
     if name in (DEFAULT, COMMON):
         return built_bundle(str(name), None)
-    if is_checkpoint(folder := Path(name)):
+    if is_checkpoint(folder := user_path(name)):
         shape = read_document(folder / DESCRIPTION, Description, FORMAT).spec.shape
         if isinstance(shape, WordsShape):
             return built_bundle(str(folder.resolve()), None)
@@ -99,6 +99,15 @@ def load_checkpoint(name: str) -> "Checkpoint":
     return checkpoint.load(folder) if is_checkpoint(folder) else checkpoint.published(name)
 
 
+def _checksums(data: Path) -> list[tuple[str, str]]:
+    from foveate.edge.images import MEDIA_SUFFIXES, find_files
+
+    if not data.exists():
+        raise FoveateError(f"{data} does not exist.")
+    paths = find_files(data, MEDIA_SUFFIXES) if data.is_dir() else [data]
+    return [(str(path.relative_to(data)), checksum(path)) for path in paths]
+
+
 def built_bundle(name: str, calibration: Path | None) -> Path:
     """The cached bundle of a built-in model, of a checkpoint, or of a timm classifier."""
 
@@ -106,11 +115,11 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
         from foveate.calibrate.bundling import write_bundle, write_ungated
 
         if calibration:
-            write_bundle(load_checkpoint(name), calibration, folder, "cpu", MAX_DROP)
+            write_bundle(load_checkpoint(name), calibration, folder, "cpu", MAX_DROP, gated=False)
         else:
             write_ungated(load_checkpoint(name), folder)
 
     contents = _common_sources() if name == COMMON else name
     if name != COMMON and is_checkpoint(source := checkpoint_folder(name)):
         contents = [checksum(source / file) for file in (DESCRIPTION, WEIGHTS)]
-    return _cached((contents, calibration and str(calibration.resolve())), ".bundle", name, build)
+    return _cached((contents, calibration and _checksums(calibration)), ".bundle", name, build)

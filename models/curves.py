@@ -44,6 +44,9 @@ class Trace:
     def exits(self, tau: float) -> np.ndarray:
         return first_reaching(self.stop_scores, tau)
 
+    def answers_at(self, tau: float) -> np.ndarray:
+        return at(self.predictions, self.exits(tau))
+
     def correct_at(self, tau: float) -> np.ndarray:
         return at(self.correct, self.exits(tau))
 

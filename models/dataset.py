@@ -9,16 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import find_files, read_image, write_image
+from foveate.edge.images import read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
-from foveate.edge.sources.video import VIDEO_SUFFIXES, sample_frames
 from foveate.models import folders
 from foveate.models.folders import Classes, Sample
 
 FOLDS = 5
 MIN_IMAGES = 2 * FOLDS
-VIDEO_FRAMES_PER_S = 2
 MAX_FRAMES_PER_VIDEO = 2000
 Sizes = dict[Path, tuple[int, int]]
 
@@ -77,8 +75,8 @@ def measure(paths: Sequence[Path]) -> Sizes:
     return sizes
 
 
-def _readable_classes(folder: Path, sizes: Sizes) -> Classes:
-    found = folders.find_classes(folder)
+def _readable_classes(folder: Path, sizes: Sizes, scratch: Path | None) -> Classes:
+    found = folders.find_classes(folder, scratch)
     sizes.update(measure([path for paths in found.values() for path in paths]))
     classes = {name: [path for path in paths if path in sizes] for name, paths in found.items()}
     for name in (name for name, paths in classes.items() if not paths):
@@ -87,16 +85,20 @@ def _readable_classes(folder: Path, sizes: Sizes) -> Classes:
 
 
 def labelled(
-    root: Path, seed: int, labels: Sequence[str] = (), label_ids: Sequence[str] = ()
+    root: Path,
+    seed: int,
+    labels: Sequence[str] = (),
+    label_ids: Sequence[str] = (),
+    scratch: Path | None = None,
 ) -> Dataset:
     """The classes are the folders' names, unless `labels` fixes them."""
     sizes: Sizes = {}
-    classes = _readable_classes(folders.training_folder(root), sizes)
+    classes = _readable_classes(folders.training_folder(root), sizes, scratch)
     if len(classes) < 2:
         raise FoveateError(f"Training needs two classes or more; {root} has {len(classes)}.")
     labels = list(labels or classes)
     held_out = folders.find_splits(root).get("val")
-    validation = _readable_classes(held_out, sizes) if held_out else {}
+    validation = _readable_classes(held_out, sizes, scratch) if held_out else {}
     return _dataset(
         labels,
         list(label_ids),
@@ -111,17 +113,10 @@ def unlabelled_paths(source: Path, scratch: Path) -> list[Path]:
     """The images under `source`, and frames of its videos, which are saved into `scratch`."""
     if not source.exists():
         raise FoveateError(f"{source} does not exist.")
-    folder = folders.training_folder(source) if source.is_dir() else None
-    found = find_files(folder) if folder else ()
+    if not source.is_dir():
+        return folders.saved_frames(source, scratch, MAX_FRAMES_PER_VIDEO)
+    found = folders.pictures_in(folders.training_folder(source), scratch, MAX_FRAMES_PER_VIDEO)
     paths = [path for path in found if not folders.is_our_output(path.parent)]
-    for video in find_files(folder, VIDEO_SUFFIXES) if folder else [source]:
-        stat = video.stat()
-        name = hashlib.sha256(repr((str(video.resolve()), stat.st_mtime)).encode()).hexdigest()
-        log.info("Taking frames from %s", video)
-        for index, frame in sample_frames(video, VIDEO_FRAMES_PER_S, MAX_FRAMES_PER_VIDEO):
-            paths.append(scratch / name[:16] / f"{index}.jpg")
-            if not paths[-1].exists():
-                write_image(paths[-1], frame)
     if len(paths) > folders.MAX_IMAGES:
         raise FoveateError(f"{source} has more than the limit of {folders.MAX_IMAGES:,} images.")
     return paths

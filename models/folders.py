@@ -1,17 +1,30 @@
 """Labelled folders as users bring them. Classes are matched by name, never by position."""
 
+import functools
+import hashlib
+import tempfile
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from foveate.edge.errors import FoveateError
-from foveate.edge.images import IMAGE_SUFFIXES, find_files, natural_order, visible_entries
+from foveate.edge.errors import FoveateError, ImageError
+from foveate.edge.images import (
+    MEDIA_SUFFIXES,
+    find_files,
+    is_video,
+    natural_order,
+    visible_entries,
+    write_image,
+)
 from foveate.edge.progress import log
 from foveate.edge.runtime.bundle import REFERENCE
+from foveate.edge.sources.video import sample_frames
 from foveate.models.spec import DESCRIPTION
 
 MAX_IMAGES = 2_000_000
+VIDEO_FRAMES_PER_S = 2
+FRAMES_OF_A_LABELLED_VIDEO = 20  # so that one long video does not outweigh its class
 SPLITS = {
     "train": "train",
     "training": "train",
@@ -44,12 +57,12 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _has_images(folder: Path) -> bool:
-    return next(find_files(folder), None) is not None
+    return next(find_files(folder, MEDIA_SUFFIXES), None) is not None
 
 
 def _loose_images(folder: Path) -> list[Path]:
     entries = visible_entries(folder)
-    return [path for path in entries if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
+    return [path for path in entries if path.suffix.lower() in MEDIA_SUFFIXES and path.is_file()]
 
 
 def find_splits(root: Path) -> dict[str, Path]:
@@ -74,7 +87,38 @@ def find_splits(root: Path) -> dict[str, Path]:
     return splits
 
 
-def find_classes(folder: Path) -> Classes:
+@functools.cache
+def _temporary() -> tempfile.TemporaryDirectory:
+    """Lasts as long as the process."""
+    return tempfile.TemporaryDirectory()
+
+
+def saved_frames(video: Path, scratch: Path | None, most: int) -> list[Path]:
+    """Evenly spaced frames, as files in `scratch`."""
+    key = repr((str(video.resolve()), video.stat().st_mtime)).encode()
+    folder, paths = Path(scratch or _temporary().name, hashlib.sha256(key).hexdigest()[:16]), []
+    log.info("Taking frames from %s", video)
+    for index, frame in sample_frames(video, VIDEO_FRAMES_PER_S, most):
+        paths.append(folder / f"{index}.jpg")
+        if not paths[-1].exists():
+            write_image(paths[-1], frame)
+    return paths
+
+
+def pictures_in(
+    folder: Path, scratch: Path | None = None, most: int = FRAMES_OF_A_LABELLED_VIDEO
+) -> list[Path]:
+    """Its images, and up to `most` frames of each video."""
+    paths = []
+    for path in find_files(folder, MEDIA_SUFFIXES):
+        try:
+            paths += saved_frames(path, scratch, most) if is_video(path) else [path]
+        except (ImageError, FileNotFoundError) as error:
+            log.warning("Leaving out %s", error)
+    return paths
+
+
+def find_classes(folder: Path, scratch: Path | None = None) -> Classes:
     classes: Classes = {}
     seen: dict[str, Path] = {}
     count = 0
@@ -83,7 +127,7 @@ def find_classes(folder: Path) -> Classes:
             raise FoveateError(f"The name of {str(entry)!a} is not UTF-8. Rename it.")
         if (first := seen.setdefault(class_key(entry.name), entry)) != entry:
             raise FoveateError(f"{first} and {entry} name the same class. Merge or rename them.")
-        if paths := list(find_files(entry)):
+        if paths := pictures_in(entry, scratch):
             classes[unicodedata.normalize("NFC", entry.name)] = paths
         else:
             log.warning("Leaving out the class %s: it has no images.", entry)
@@ -94,7 +138,7 @@ def find_classes(folder: Path) -> Classes:
             f"{folder} has no class folders with images, such as {folder}/cat/1.jpg."
         )
     if loose := _loose_images(folder):
-        log.warning("Leaving out %d images that are in no class, such as %s.", len(loose), loose[0])
+        log.warning("Leaving out %d files that are in no class, such as %s.", len(loose), loose[0])
     return dict(sorted(classes.items(), key=lambda item: natural_order(item[0])))
 
 

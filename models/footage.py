@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from foveate.edge.errors import ImageError
 from foveate.edge.images import Image
-from foveate.edge.progress import track
+from foveate.edge.progress import log, track
 from foveate.edge.runtime.geometry import Geometry, shrunk
 from foveate.edge.sources.frames import Frame
-from foveate.edge.sources.video import Video
+from foveate.edge.sources.video import Video, sampled
 from foveate.edge.tracking.tracked import TrackedObject
 from foveate.edge.tracking.visits import Moment, Naming, Reporting
 from foveate.edge.tracking.watcher import MOTION_INTERVAL_S, Watcher
@@ -32,42 +33,39 @@ def sightings(path: Path, geometry: Geometry) -> Iterator[Sighting]:
     video, rules = Video(path), Reporting()
     ids = (f"{path}:{number}" for number in itertools.count())
     watcher = Watcher(geometry, Naming(["object"], {}, rules), rules, ids)
-    stride = max(round(video.fps * MOTION_INTERVAL_S), 1)
     views, due_s = Counter[str](), dict[str, float]()
     scene_due_s = restless_due_s = 0.0
-    steps = track(
-        itertools.count(0, stride), f"Tracking in {path}", math.ceil(video.length / stride)
-    )
+    count = math.ceil(video.duration_s * min(video.fps, 1 / MOTION_INTERVAL_S))
+    shots = track(sampled(video, 1 / MOTION_INTERVAL_S), f"Tracking in {path}", count)
 
     def shown(image: Image, one: TrackedObject) -> Image:
         assert one.box is not None
         return geometry.show(image, geometry.window(image, one.box))[0]
 
-    try:
-        for number in steps:
-            if (image := video.read()) is None:
-                return
-            now_s = number / video.fps
-            watcher.see(Frame(number, image, 0, now_s), Moment(number, now_s, 0, None), now_s)
-            watcher.conclude(lambda _: False)
-            for one in (objects := watcher.in_view()):
-                if now_s >= due_s.get(one.id, 0) - 1e-6:
-                    due_s[one.id] = now_s + FIRST_SPACING_S * SPACING_GROWTH ** views[one.id]
-                    views[one.id] += 1
-                    yield Sighting(shown(image, one), one.id)
-            if (restless := watcher.restless()) and now_s >= restless_due_s:
-                one, restless_due_s = (
-                    restless[number // stride % len(restless)],
-                    now_s + RESTLESS_EVERY_S,
-                )
-                yield Sighting(shown(image, one), next(ids), True)
-            if not objects and now_s >= scene_due_s:
-                scene_due_s = now_s + SCENE_EVERY_S
-                yield Sighting(image, next(ids), watcher.is_tracking)
-            for _ in range(stride - 1):
-                video.skip()
-    finally:
-        video.close()
+    for turn, shot in enumerate(shots):
+        image, now_s = shot.image(), shot.time_s
+        now = Moment(shot.number, now_s, 0, None)
+        watcher.see(Frame(shot.number, image, 0, now_s), now, now_s)
+        watcher.conclude(lambda _: False)
+        for one in (objects := watcher.in_view()):
+            if now_s >= due_s.get(one.id, 0) - 1e-6:
+                due_s[one.id] = now_s + FIRST_SPACING_S * SPACING_GROWTH ** views[one.id]
+                views[one.id] += 1
+                yield Sighting(shown(image, one), one.id)
+        if (restless := watcher.restless()) and now_s >= restless_due_s:
+            restless_due_s = now_s + RESTLESS_EVERY_S
+            yield Sighting(shown(image, restless[turn % len(restless)]), next(ids), True)
+        if not objects and now_s >= scene_due_s:
+            scene_due_s = now_s + SCENE_EVERY_S
+            yield Sighting(image, next(ids), watcher.is_tracking)
+
+
+def sightings_in(videos: Iterable[Path], geometry: Geometry) -> Iterator[Sighting]:
+    for video in videos:
+        try:
+            yield from sightings(video, geometry)
+        except ImageError as error:
+            log.warning("Leaving out %s", error)
 
 
 def sample(sightings: Iterable[Sighting], count: int, side: int, seed: int) -> list[Sighting]:

@@ -128,7 +128,9 @@ class Trainer:
                 group["lr"] = group["peak"] * share
             loss = self.prepared(frames, self.targets.probabilities(rows), progress)
             accelerator.backward(loss)
-            accelerator.clip_grad_norm_(self.objective.parameters(), 5.0)
+            # The accelerator's own clipping would unscale for each earlier stage's optimizer too.
+            accelerator.unscale_gradients(optimizer)
+            nn.utils.clip_grad_norm_(self.objective.parameters(), 5.0)
             optimizer.step()
             optimizer.zero_grad()
             self.objective.after_batch(accelerator)

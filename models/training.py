@@ -93,7 +93,7 @@ def train(request: Request, accelerator: Accelerator) -> Outcome:
         hub.configuration(name)
     teacher = load_teacher(request.teacher) if request.teacher else None
     if request.use_labels:
-        data = dataset.labelled(request.data, request.seed)
+        data = dataset.labelled(request.data, request.seed, scratch=request.work_folder)
     else:
         assert teacher is not None
         names = teacher.model.spec.labels, teacher.model.spec.label_ids

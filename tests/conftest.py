@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from servers import program
+from servers import program, require, system_has
 from synthetic import write_colours
 
 import foveate
 from foveate import library
 
+LENIENT = 20  # points; the few generated images cannot vouch for less
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -55,7 +56,7 @@ def bundle(request, photos):
         return Path(__file__).parent / "released" / "bundle-1"
     checkpoint = request.getfixturevalue("checkpoint")
     out = checkpoint.with_name("colours.bundle")
-    foveate.quantize(checkpoint, photos, out)
+    foveate.quantize(checkpoint, photos, out, max_drop=LENIENT)
     return out
 
 
@@ -78,7 +79,7 @@ def shared():
 @pytest.fixture(scope="session")
 def jetson_bundle(checkpoint, photos):
     out = checkpoint.with_name("jetson.bundle")
-    foveate.quantize(checkpoint, photos, out, "jetson")
+    foveate.quantize(checkpoint, photos, out, "jetson", LENIENT)
     return out
 
 
@@ -95,9 +96,10 @@ def warnings(caplog):
 def system_python(tmp_path_factory):
     """foveate beside the system's numpy and its OpenCV, which has GStreamer."""
     program("gst-launch-1.0")
+    require(system_has("cv2", "ensurepip"), "Debian's python3-opencv and python3-venv")
     folder = tmp_path_factory.mktemp("system")
     subprocess.run(["/usr/bin/python3", "-m", "venv", "--system-site-packages", folder], check=True)
-    needed = "msgspec", "onnxruntime", "numpy<2"
+    needed = "av", "msgspec", "onnxruntime", "numpy<2"
     subprocess.run([folder / "bin/pip", "install", "-q", *needed], check=True)
     (next(folder.glob("lib/*/site-packages")) / "ours.pth").write_text(
         str(Path(__file__).parents[1])

@@ -243,27 +243,13 @@ def tensorrt(version, gpu):
 
 
 def torch_tensorrt(spoil_half=False):
-    """The module `torch_tensorrt` 2.14, whose `compile` no longer takes `enabled_precisions`."""
+    """The module `torch_tensorrt`. `lowering.py` runs the real one, which takes longer."""
 
-    def compile(
-        exported_program,
-        *,
-        arg_inputs,
-        min_block_size=5,
-        enable_autocast=False,
-        autocast_low_precision_type=None,
-        autocast_excluded_ops=(),
-    ):
+    def compile(exported_program, *, arg_inputs, min_block_size=5):
         assert isinstance(exported_program, torch.export.ExportedProgram)
-        assert enable_autocast == (autocast_low_precision_type is torch.float16)
         assert all(tensor.dtype == torch.float32 for tensor in arg_inputs)
         module = exported_program.module()
-
-        def run(*inputs):
-            outputs = module(*inputs)
-            sign = -1 if spoil_half else 1
-            return [sign * value.half() for value in outputs] if enable_autocast else outputs
-
-        return run
+        sign = -1 if spoil_half and "torch.float16, True" in module.code else 1
+        return lambda *inputs: [sign * value for value in module(*inputs)]
 
     return SimpleNamespace(dynamo=SimpleNamespace(compile=compile))

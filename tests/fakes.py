@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from foveate.edge.runtime.bundle import TauRow, TauTable
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.runtime.steps import Steps, graph_names
+from foveate.edge.sources.frames import Shot
 from foveate.edge.sources.playback import Playback
 
 GEOMETRY = Geometry((32, 32), max_fixations=4, crop_size=16, base_side=0.25)
@@ -60,25 +62,13 @@ class RedSpotter:
         return Recognizer(self.steps(), LABELS, [], TABLE, gmacs, "scripted")
 
 
-class _Visit:
-    """Nine seconds of a fence, with something red in the top left for the middle three."""
-
-    def __init__(self):
-        self.number = 0
-
-    def skip(self):
-        self.number += 1
-        return self.number <= 90
-
-    def read(self):
-        frame = np.full((120, 160, 3), 90, np.uint8)
-        frame[:, 60::20] = 250
-        if 30 <= self.number < 60:
-            frame[:30, :30] = 255, 0, 0
-        return frame if self.skip() else None
-
-    def close(self):
-        pass
+def _fence(seconds):
+    """Nine seconds of it, with something red in the top left for the middle three."""
+    frame = np.full((120, 160, 3), 90, np.uint8)
+    frame[:, 60::20] = 250
+    if 3 <= seconds < 6:
+        frame[:30, :30] = 255, 0, 0
+    return frame
 
 
 class ColourReader:
@@ -111,25 +101,18 @@ class ColourReader:
         return Recognizer(steps, list(self.labels), [], TABLE, gmacs, "scripted")
 
 
-class Film:
-    """`shot` gives the frame for each time in seconds."""
-
-    def __init__(self, shot, seconds, fps):
-        self.shots = (lambda n=n: shot(n / fps) for n in range(round(seconds * fps)))
-
-    def skip(self):
-        return next(self.shots, None) is not None
-
-    def read(self):
-        return next(self.shots, lambda: None)()
-
-    def close(self):
-        pass
+def filmed(picture, seconds, fps, file=None, **options):
+    """`picture` gives the frame for each time in seconds."""
+    shots = [
+        Shot(n, n / fps, 1 / fps, partial(picture, n / fps), file)
+        for n in range(round(seconds * fps))
+    ]
+    return Playback("film", lambda: shots, fps, **options)
 
 
 def visiting(label, min_confidence=0.6, live=False, **outputs):
     recognizer = replace(RedSpotter().recognizer(), labels=["none", label])
-    source = Playback("a fence", _Visit, 10, loop=live, every_frame=not live)
+    source = filmed(_fence, 9, 10, loop=live, every_frame=not live)
     loop = Loop(recognizer, source, Budget(), reporting=Reporting(min_confidence))
     loop.listen(Dispatch(loop, Outputs(**outputs)))
     return loop

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from servers import free_port, program, started, until
+from servers import free_port, program, require, started, system_has, until
 
 from foveate.edge.files import checksum
 from foveate.edge.runtime.backends.replay import read_reference, write_reference
@@ -35,6 +35,7 @@ def variant(folder, name, wrong=False):
 class Fleet(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
+        require(program("ssh") and system_has(), "Python 3.10 or later as /usr/bin/python3")
         self.folder, self.config, self.key = folder, folder / "ssh config", folder / "key"
         subprocess.run(
             [program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", self.key], check=True

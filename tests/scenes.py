@@ -1,15 +1,15 @@
 """Generated footage from a fixed camera, and the real loop to watch it."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
-from fakes import ColourReader, Film
+from fakes import ColourReader, filmed
 
 from foveate import Budget, Reporting
 from foveate.edge.listener import Listener
 from foveate.edge.loop import Loop
-from foveate.edge.sources.playback import Playback
 
 RED, BLUE, GREEN = (220, 20, 20), (20, 20, 220), (20, 200, 20)
 SIZE = (320, 180)
@@ -42,7 +42,7 @@ def path(seconds, *stops):
 
 def watch(film, seconds, fps=30, model=None, budget=None, framing=None, options=(), **rules):
     model, visits = model or ColourReader(), []
-    source = Playback("film", lambda: Film(film, seconds, fps), fps, False, True, framing, fps)
+    source = filmed(film, seconds, fps, Path("film.mp4"), every_frame=True, framing=framing)
     listener = Listener()
     listener.event = visits.append
     reporting = Reporting(**rules)

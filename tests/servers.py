@@ -10,11 +10,22 @@ from contextlib import contextmanager
 import pytest
 
 
-def program(name):
+def require(is_there, name):
     """CI installs them all, so there a missing one is a failure."""
-    if path := shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin"):
-        return path
-    (pytest.fail if os.environ.get("FOVEATE_TEST_ALL") else pytest.skip)(f"needs {name}")
+    if not is_there:
+        (pytest.fail if os.environ.get("FOVEATE_TEST_ALL") else pytest.skip)(f"needs {name}")
+
+
+def program(name):
+    require(path := shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin"), name)
+    return path
+
+
+def system_has(*modules):
+    """Whether the Python that a board would use is new enough, and has them."""
+    code = f"import {', '.join(['sys', *modules])}; sys.exit(sys.version_info < (3, 10))"
+    command = "/usr/bin/python3", "-I", "-c", code
+    return shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
 
 
 def free_port():
@@ -75,10 +86,11 @@ def subscribed(port):
         client.loop_stop()
 
 
-def mediamtx(folder, port, password):
+def mediamtx(folder, port, password, transport="tcp"):
     """Anyone may publish, and `viewer` may read."""
     (folder / "mediamtx.yml").write_text(
-        f"rtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\n"
+        f"rtspAddress: 127.0.0.1:{port}\nrtspTransports: [{transport}]\n"
+        f"rtpAddress: 127.0.0.1:{port & ~1}\nrtcpAddress: 127.0.0.1:{port | 1}\n"
         "rtmp: false\nhls: false\nwebrtc: false\nsrt: false\n"
         "authInternalUsers:\n- {user: any, permissions: [{action: publish}]}\n"
         f"- {{user: viewer, pass: '{password}', permissions: [{{action: read}}]}}\n"
@@ -87,7 +99,9 @@ def mediamtx(folder, port, password):
     return started(program("mediamtx"), folder / "mediamtx.yml", port=port, cwd=folder)
 
 
-def publisher(port, source="-re -f lavfi -i color=c=0xff0000:s=320x240:r=30", **options):
+def publisher(
+    port, source="-re -f lavfi -i color=c=0xff0000:s=320x240:r=30", transport="tcp", **options
+):
     encoding = "-c:v libx264 -preset ultrafast -tune zerolatency -g 30 -pix_fmt yuv420p"
-    target = f"-rtsp_transport tcp -f rtsp rtsp://127.0.0.1:{port}/camera"
+    target = f"-rtsp_transport {transport} -f rtsp rtsp://127.0.0.1:{port}/camera"
     return started(program("ffmpeg"), *f"{source} {encoding} {target}".split(), **options)

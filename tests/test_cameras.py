@@ -1,5 +1,6 @@
 """Live sources: real streams on loopback, and strict fakes of a webcam and of picamera2."""
 
+import base64
 import itertools
 import json
 import os
@@ -51,6 +52,8 @@ def device(tmp_path, monkeypatch):
     monkeypatch.setenv("FAKE_CAMERA", str(tmp_path))
 
     class Device:
+        folder = tmp_path
+
         def set(self, state):
             (tmp_path / "next").write_text(state)
             (tmp_path / "next").replace(tmp_path / "state")
@@ -76,6 +79,38 @@ def device(tmp_path, monkeypatch):
 def test_a_camera_gives_red_as_red_and_is_released(device, name, opened):
     assert tuple(colour_of(name, framing=Framing(size=(96, 64)))) == RED
     assert device.calls() == [f"open {opened}", "release"]
+
+
+def test_a_webcam_is_asked_for_more_than_opencvs_default(device):
+    with looping("0") as loop:
+        next(iter(loop))
+        assert loop.image.shape == (720, 1280, 3)
+
+
+@pytest.mark.parametrize(("sensor", "rows"), [("imx708", 720), ("imx219", 962)])
+def test_a_pi_camera_focuses_sees_its_whole_field_and_starts_at_a_low_rate(
+    device, monkeypatch, sensor, rows
+):
+    monkeypatch.setenv("FAKE_SENSOR", sensor)
+    with looping("csi://0", fps=0.2) as loop:
+        next(iter(loop))
+        assert loop.image.shape == (rows, 1280, 3)
+    assert (device.folder / "picture").read_text() == "whole and sharp"
+
+
+@pytest.mark.parametrize("size", [None, (3280, 2464)])
+def test_a_jetson_camera_opens_in_a_slow_sensor_mode(device, tmp_path, monkeypatch, size):
+    write(tmp_path, orin_nano())
+    monkeypatch.setenv("FOVEATE_SYSROOT", str(tmp_path))
+    monkeypatch.setenv("FAKE_SENSOR", "imx219" if size else "imx708")
+    assert tuple(colour_of("csi://0", framing=Framing(size))) == RED
+
+
+def test_a_drivers_own_reason_is_kept_without_its_secrets(device):
+    device.set("unplugged")
+    with pytest.raises(FoveateError, match=r"\(VIDEOIO: cannot open .*:\*\*\*@cam.*busy") as caught:
+        looping("rtspsrc location=rtsp://me:hunter/22@cam user-pw=hunter23 ! decodebin")
+    assert "hunter" not in str(caught.value)
 
 
 def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(device):
@@ -174,6 +209,40 @@ def test_http_mjpeg_gives_red_as_red():
         server.shutdown()
 
 
+def test_a_camera_that_gives_one_jpeg_for_each_request_is_polled():
+    picture, logins = encode_image(np.full((48, 64, 3), RED, np.uint8), ".jpg"), []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logins.append(login := self.headers["Authorization"])
+            self.send_response(503 if len(logins) > 24 else 200 if login else 401)
+            self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+            self.send_header("Content-Type", "image/jpeg")
+            self.send_header("Content-Length", str(len(picture)))
+            self.end_headers()
+            self.wfile.write(picture)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://me:a#b/c?d@127.0.0.1:{server.server_port}/snap.jpg"
+        with looping(url, fps=20) as loop:
+            next(iter(loop))
+            assert loop.image.mean((0, 1)) == pytest.approx(RED, abs=4)
+            assert "Server returned 5" in next(loop.events()).reason and loop.status().frames > 3
+        server.shutdown()
+    assert set(logins) == {None, "Basic " + base64.b64encode(b"me:a#b/c?d").decode()}
+
+
+def test_a_camera_that_only_has_udp_connects(tmp_path):
+    port = free_port()
+    with (
+        mediamtx(tmp_path, port, PASSWORD, "udp"),
+        publisher(port, transport="udp"),
+    ):
+        colour = colour_of(f"rtsp://viewer:{PASSWORD}@127.0.0.1:{port}/camera")
+    assert colour == pytest.approx(RED, abs=4)
+
+
 def test_an_rtsp_stream_is_red_and_may_come_and_go(tmp_path, monkeypatch):
     monkeypatch.setenv("PASSWORD", PASSWORD)
     port = free_port()
@@ -217,12 +286,18 @@ def test_a_password_shows_nowhere(cli, bundle, tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with (
         mediamtx(tmp_path, port, "another"),
-        started(*command, port=view, env=os.environ | loud | {"HOOK": "hunter24"}, **pipes) as run,
+        started(
+            *command,
+            port=view,
+            env=os.environ | loud | {"HOOK": "hunter24", "FOVEATE_TOKEN": "hunter25"},
+            **pipes,
+        ) as run,
     ):
         shown = [next(line for line in run.stdout if line.startswith(b"{"))]
-        assert json.loads(shown[0])["event"] == "camera_down"
+        assert "401" in json.loads(shown[0])["reason"]
         shown += [
-            urlopen(f"http://127.0.0.1:{view}/{page}").read() for page in ("state", "metrics")
+            urlopen(f"http://127.0.0.1:{view}/{page}?token=hunter25").read()
+            for page in ("state", "metrics")
         ]
         shown += [cli("status").stdout, [c.cmdline() for c in psutil.Process(run.pid).children()]]
         run.terminate()

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import os
@@ -5,22 +6,27 @@ import socket
 import subprocess
 import sys
 import tarfile
+import time
 import zipfile
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
+import msgspec
+import psutil
 import pytest
 from boards import orin_nano, write
 from fleet import TINY, Fleet, variant
-from servers import free_port, program, started
+from packaging.requirements import Requirement
+from servers import free_port, program, started, system_has
 
 from foveate import FoveateError, firmware_scripts
 from foveate.firmware_scripts import archives, wheels
-from foveate.firmware_scripts.board import installer, processes, receiving, unit
+from foveate.firmware_scripts.board import installer, processes, receiving, settings, unit
 from foveate.firmware_scripts.board.layout import Layout
 from foveate.firmware_scripts.facts import Facts
 
-ROOT = Path(__file__).parents[1]
+ROOT, RELEASED = Path(__file__).parents[1], "01c7303"
 
 
 @pytest.fixture
@@ -40,7 +46,8 @@ def test_a_boards_life(fleet, photos, tmp_path, monkeypatch):
     assert "Nothing is deployed" in succeeded(board.cli("doctor", "--host=pole"))
     assert "running after" in succeeded(board.deploy(first, source)) and board.serving() == "a"
     installed = {path.name for path in board.layout.prefix.glob("runtimes/*/lib/*/site-packages/*")}
-    assert "onnxruntime" in installed and not installed & {"torch", "numpy", "cv2", "pip"}
+    assert "onnxruntime" in installed and not installed & {"torch", "pip"}
+    assert all((name in installed) != system_has(name) for name in ("numpy", "cv2"))
 
     pids = processes.loops(board.layout)
     assert "unchanged" in succeeded(board.deploy(first)) and processes.loops(board.layout) == pids
@@ -59,9 +66,10 @@ def test_a_boards_life(fleet, photos, tmp_path, monkeypatch):
     )
 
     with started(*board.command("view", "pole"), stdout=subprocess.PIPE) as tunnel:
-        assert (
-            urlopen(tunnel.stdout.readline().decode().strip() + "frame").read()[:2] == b"\xff\xd8"
-        )
+        link = tunnel.stdout.readline().decode().strip()
+        assert urlopen(link.replace("/?", "/frame?")).read()[:2] == b"\xff\xd8"
+        with pytest.raises(HTTPError, match="401"):
+            urlopen(link.partition("?")[0])
     findings = succeeded(board.cli("doctor", "--host=pole"))
     assert "passes its check on cpu" in findings and "the running loop gets" in findings
 
@@ -80,12 +88,105 @@ def test_a_boards_life(fleet, photos, tmp_path, monkeypatch):
     assert len(list((board.layout / "releases").iterdir())) == 3
     assert not (site / "secrets.json").stat().st_mode & 0o007
     log = succeeded(board.cli("logs", "pole"))
-    assert "The trial failed" in log and "hunter22" not in log
+    assert "The trial failed" in log and "hunter22" not in log and link.partition("=")[2] not in log
 
     succeeded(board.cli("uninstall", "pole"))
     assert not processes.loops(board.layout) and (site / "foveate.toml").exists()
     succeeded(board.cli("uninstall", "pole", "--purge"))
     assert not board.layout.prefix.exists()
+
+
+def limits(board):
+    return json.loads(board.cli("status", f"--host={board.host}", "--json").stdout)["budget"]
+
+
+def test_a_release_is_the_model_and_its_config(fleet, photos, tmp_path):
+    board, first, second = fleet.add("pole"), variant(tmp_path, "a"), variant(tmp_path, "b")
+    manifest = second / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"10"', '"fox"'))
+
+    def deploy(bundle, text):
+        (tmp_path / "site.toml").write_text(f'source = "{photos}"\nloop = true\n{text}')
+        return succeeded(board.deploy(bundle, "--config", tmp_path / "site.toml"))
+
+    deploy(first, 'power = "70W"')
+    succeeded(board.cli("budget", "clear", "--host=pole"))
+    assert "unchanged" in deploy(first, 'power = "70W"') and limits(board) == {"power_w": 70}
+    deploy(first, 'power = "80W"')
+    with (board.layout / "site/foveate.toml").open("a") as config:
+        config.write('\nlatency = "1s"')
+    deploy(second, 'ignore = "fox"')
+    for budget in ({"power_w": 80, "latency_ms": 1000}, {"power_w": 70}):
+        succeeded(board.cli("rollback", "pole"))
+        assert (board.serving(), limits(board)) == ("a", budget)
+    assert "latency" in (board.layout / "site/foveate.before-rollback.toml").read_text()
+
+
+def test_the_board_minds_its_own_loop_and_trusts_nothing_in_site(fleet, photos, tmp_path):
+    board = fleet.add("pole")
+    succeeded(board.deploy(TINY, f"--source={photos}"))
+    layout, ours = board.layout, board.layout / "bin/foveate"
+    bundle = layout.release(release := layout.current()) / "bundle"
+    with started(ours, "run", bundle, photos, "--loop", stdout=subprocess.PIPE) as by_hand:
+        by_hand.stdout.readline()
+        succeeded(board.deploy(variant(tmp_path, "next")))
+        assert by_hand.poll() is None and "next" in board.cli("status", "--host=pole").stdout
+
+    url = f"rtsp://me:hunter22@127.0.0.1:{free_port()}/a"
+    asking = board.command("doctor", "--host=pole", f"--source={url}")
+    with started(*asking, stdout=subprocess.PIPE, text=True) as doctor:
+        seen = set()
+        while doctor.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                seen |= {
+                    " ".join(p.cmdline()) for p in psutil.Process(board.sshd.pid).children(True)
+                }
+            time.sleep(0.05)
+        said = doctor.stdout.read()
+    assert "me:***@127.0.0.1" in said and "refused" in said
+    assert "doctor --json" in str(seen) and "hunter22" not in str(seen) + said
+
+    write(layout / "site", {"own/release.json": json.dumps({"runtime": "../site/own"})})
+    layout.record(["../site/own", release])
+    assert layout.history() == [release]
+    assert not Path(layout.environment()["XDG_CACHE_HOME"]).is_relative_to(layout / "site")
+    (layout / "site/secrets.json").symlink_to(fleet.key)
+    assert "is a link" in board.deploy(TINY).stdout
+
+
+def test_a_config_that_passed_its_trial_is_in_force_after_a_power_cut(tmp_path):
+    (layout := Layout(tmp_path)).claim()
+    write(tmp_path, {f"releases/{name}/release.json": "{}" for name in "ab"})
+    settings.propose(layout, "b", {}, {"foveate.toml": "new"})
+    for current, wanted in (("a", {}), ("b", {"foveate.toml": "new"})):
+        layout.record([current])
+        settings.conclude(layout)
+        assert settings.read(layout / "site") == wanted
+
+
+def test_a_board_that_the_last_release_deployed_is_upgraded_and_rolled_back(
+    fleet, photos, tmp_path
+):
+    archive = subprocess.run([program("git"), "archive", RELEASED], capture_output=True, cwd=ROOT)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    (old := tmp_path / "old").mkdir()
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=old, check=True)
+    board, first = fleet.add("pole"), variant(tmp_path, "a")
+    for arguments in (
+        ("deploy", first, "pole", "--no-service", f"--source={photos}"),
+        ("budget", "set", "--power=50W", "--host=pole"),
+    ):
+        succeeded(
+            subprocess.run(board.command(*arguments), cwd=old, capture_output=True, text=True)
+        )
+    assert "circumstances" not in (board.layout / "site/budget.json").read_text()
+    assert limits(board) == {"power_w": 50}
+    succeeded(board.deploy(variant(tmp_path, "b"), f"--source={photos}/TEST"))
+    assert (board.serving(), limits(board)) == ("b", {"power_w": 50})
+    succeeded(board.cli("rollback", "pole"))
+    assert (board.serving(), limits(board)) == ("a", {"power_w": 50})
+    assert "TEST" not in (board.layout / "site/foveate.toml").read_text()
 
 
 def test_each_host_has_its_own_result_and_a_silent_one_delays_none(fleet, photos):
@@ -177,10 +278,22 @@ def test_a_board_keeps_its_own_numpy_and_opencv():
         needs("jetson", 10, [], release=(36, 4)),
         needs("jetson", 12, [], release=(39, 2)),
     )
-    assert "tomli" in jetpack_6 and "bindings>=12,<13" in jetpack_6 and "bindings>=13" in jetpack_7
+    assert "tomli" in jetpack_6 and "bindings==12." in jetpack_6 and "bindings==13." in jetpack_7
     assert not any(name in jetpack_6 + jetpack_7 for name in ("numpy", "opencv", "torch"))
-    assert "numpy<2" in needs("pi", 11, ["numpy"], "1.24.2") and "opencv" in needs("pi", 11, [])
+    assert "numpy==1." in needs("pi", 11, []) and "headless==4." in needs("pi", 11, ["numpy"])
     assert "numpy" not in needs("pi", 13, ["numpy"], "2.2.4")
+
+
+@pytest.mark.parametrize("python", [10, 11, 12, 13])
+def test_a_board_gets_one_locked_version_of_each_dependency(python):
+    facts = Facts("", "pi", "aarch64", [3, python], 36, None, [], None, "")
+    pins = [line.split("==") for line in wheels.requirements(facts)]
+    locked = dict(pins)
+    assert len(locked) == len(pins)
+    project = msgspec.toml.decode((ROOT / "pyproject.toml").read_bytes())["project"]
+    for need in map(Requirement, project["dependencies"]):
+        if need.name != "pip" and not need.marker:
+            assert locked[need.name] in need.specifier, "run ./dev lock"
 
 
 def test_our_wheel_is_whole_and_pip_accepts_it(tmp_path):
@@ -232,6 +345,13 @@ def test_flash_bakes_a_jetsons_wheels_and_prints_the_vendors_command(cli, jetson
     assert "first-boot /opt/foveate" in wanted.read_text()
 
 
+def test_flash_refuses_a_system_that_would_wait_at_the_wizard(cli, jetson_bundle, rootfs):
+    (rootfs / unit.FOLDER).mkdir(parents=True)
+    (rootfs / unit.FOLDER / "default.target").symlink_to("/lib/systemd/system/nv-oem-config.target")
+    done = cli("flash", jetson_bundle, "--rootfs", rootfs)
+    assert done.returncode == 1 and "l4t_create_default_user.sh" in done.stderr
+
+
 def test_flash_never_writes_outside_the_image(cli, jetson_bundle, rootfs, tmp_path):
     (tmp_path / "ours").mkdir()
     (rootfs / "opt").symlink_to(tmp_path / "ours")
@@ -242,16 +362,3 @@ def test_flash_never_writes_outside_the_image(cli, jetson_bundle, rootfs, tmp_pa
     ):
         assert words in cli("flash", jetson_bundle, "--rootfs", where).stderr
     assert not list((tmp_path / "ours").iterdir())
-
-
-def test_doctor_gives_each_fault_a_fix(cli, photos, tmp_path):
-    write(tmp_path, orin_nano(watts=4, celsius=100))
-    told = os.environ | {"FOVEATE_SYSROOT": str(tmp_path)}
-    done = cli("doctor", "--json", "--bundle", TINY, "--source", photos, env=told)
-    found = {line["name"]: line for line in map(json.loads, done.stdout.splitlines())}
-    assert (
-        found["power"]["found"].startswith("4.0 W idle") and "160x120" in found["camera"]["found"]
-    )
-    troubles = {name: line["level"] for name, line in found.items() if line["fix"]}
-    assert troubles == {"OpenCV": "warning", "heat": "warning", "tensorrt": "fault"}
-    assert done.returncode == 1 and "passes its check" in found["float"]["found"]

@@ -34,7 +34,7 @@ def board(tmp_path_factory, photos):
         board = fleet.add("pole", "~/disk")
         disk = board.layout.prefix
         disk.mkdir()
-        mount = ["mount", "-t", "tmpfs", "-o", "size=400m", "none", disk]
+        mount = ["mount", "-t", "tmpfs", "-o", "size=1g", "none", disk]
         board.has_own_disk = subprocess.run(mount, capture_output=True).returncode == 0
         done = board.deploy(variant(folder, "first"), f"--source={photos}")
         assert done.returncode == 0, done.stdout

@@ -1,5 +1,6 @@
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
@@ -71,3 +72,15 @@ def test_replacing_an_output_keeps_what_a_user_added(tmp_path):
         (out / "static" / f"notes{version}").touch()
     names = {path.name for path in tmp_path.rglob("*") if path.is_file()}
     assert names == {"marker.json", "2.onnx", "notes1", "notes2"}
+
+
+@pytest.mark.parametrize("name", ["IMG_0001.HEIC", "renamed.jpg"])
+def test_a_phones_heic_photo_is_read_upright(tmp_path, name):
+    stored, exif = np.zeros((64, 128, 3), np.uint8), Image.Exif()
+    stored[:32, :32], exif[0x0112] = (255, 0, 0), 6  # it is shown turned clockwise
+    pillow_heif.from_pillow(Image.fromarray(stored)).save(tmp_path / name, exif=exif.tobytes())
+    picture = read_image(tmp_path / name)
+    assert picture.shape == (128, 64, 3) and picture[9, 50] == pytest.approx((255, 0, 0), abs=9)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-60])
+    with pytest.raises(FoveateError, match="damaged"):
+        read_image(tmp_path / name)

@@ -9,6 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from servers import program
 
 ROOT = Path(__file__).parents[1]
 PARTS = "pyproject.toml", "README.md", "foveate", "edge", "models", "calibrate", "firmware_scripts"
@@ -32,7 +33,7 @@ def repository(tmp_path_factory):
             shutil.copy(ROOT / part, folder)
     author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
     for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "test"]):
-        run("git", *arguments, cwd=folder)
+        run(program("git"), *arguments, cwd=folder)
     return folder
 
 

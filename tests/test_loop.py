@@ -95,6 +95,9 @@ def test_a_budget_set_live_moves_tau_and_survives_a_restart(cli, bundle, photos,
         assert next(lines)["budget"] == {"power_w": 800, "latency_ms": 0.01}
         assert cli("budget", "clear", "--latency").stdout == "Budget: power 800 W\n"
         assert cli("budget", "clear").stdout == cli("budget", "show").stdout == "Budget: none\n"
+    with running(*arguments, "--power=800W", "--max-temp=70C") as (_, lines):
+        assert next(lines)["budget"] == {"power_w": 800, "max_temp_c": 70}
+        assert "power: --power; max-temp: --max-temp" in cli("status").stdout
 
 
 def test_two_loops_are_told_apart_and_bad_requests_harm_neither(cli, bundle, photos):
@@ -107,7 +110,7 @@ def test_two_loops_are_told_apart_and_bad_requests_harm_neither(cli, bundle, pho
         for changes in ({"power_w": -1}, {"volts": 3}, {"power_w": "many"}):
             with pytest.raises(channel.FoveateError):
                 channel.ask(changes, one.pid)
-        assert channel.ask({"power_w": 9}, one.pid).budget == Budget(power_w=9)
+        assert channel.ask({"power_w": 9}, one.pid)[0].budget == Budget(power_w=9)
 
 
 def test_a_log_is_appended_to_and_can_be_plotted(cli, bundle, photos, tmp_path):

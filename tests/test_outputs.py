@@ -15,9 +15,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from servers import free_port, mosquitto, started, subscribed, until
 from synthetic import coloured_frame, write_video
 
-from foveate import FoveateError
-from foveate.edge import secrets
-from foveate.edge.config import read_config
 from foveate.edge.images import read_image
 from foveate.edge.outputs.lines import LogFile
 from foveate.edge.outputs.mqtt import Mqtt
@@ -99,7 +96,7 @@ def test_a_full_disk_stops_neither_recognition_nor_events(tmp_path, monkeypatch,
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("foveate.edge.outputs.pictures.write_image", full)
+    monkeypatch.setattr("foveate.edge.outputs.pictures.write_bytes", full)
     with visiting("wren", jsonl="/dev/full", snapshots=tmp_path, events=tmp_path / "e") as loop:
         assert len(list(loop)) == 90
     assert json.loads((tmp_path / "e").read_text()).keys() & {"label", "snapshot"} == {"label"}
@@ -128,6 +125,17 @@ def test_quotas_never_take_what_is_not_ours_to_delete(tmp_path):
     )
 
 
+def test_a_snapshot_that_was_renamed_is_never_deleted(tmp_path):
+    picture = coloured_frame("2", np.random.default_rng(0))
+    saved = [Snapshots(tmp_path, quota=1e6).save(picture, second, "wren") for second in range(3)]
+    theirs = [
+        path.rename(path.with_name(path.name.replace("wren", name)))
+        for path, name in zip(saved, ("wren keep", "robin"), strict=False)
+    ]
+    newest = Snapshots(tmp_path, quota=1).save(picture, 9, "wren")
+    assert set(tmp_path.iterdir()) == {*theirs, newest}
+
+
 def test_two_visits_that_end_together_keep_a_snapshot_each(tmp_path):
     snapshots, picture = Snapshots(tmp_path, quota=1e6), np.zeros((8, 8, 3), np.uint8)
     assert len({snapshots.save(picture, 5, "wren") for _ in range(3)}) == 3
@@ -137,8 +145,10 @@ def test_the_video_plays_in_real_time_and_unsure_frames_are_kept(tmp_path):
     outputs = {"video": tmp_path / "seen.mp4", "save_uncertain": tmp_path / "review"}
     with visiting("wren", min_confidence=0.999, **outputs) as loop:
         assert not list(loop.events())
-    video = Video(tmp_path / "seen.mp4")
-    assert video.length / video.fps == 9 and video.read().std() > 10
+    shots = list(Video(tmp_path / "seen.mp4"))
+    assert (len(shots), shots[-1].time_s) == (90, pytest.approx(8.9)) and shots[
+        0
+    ].image().std() > 10
     assert [path.parent.name for path in (tmp_path / "review").glob("*/*")] == ["wren"]
 
 
@@ -148,47 +158,6 @@ def test_a_black_lens_gives_no_event_and_no_line_for_each_frame(cli, bundle, tmp
     done = cli("run", bundle, write_video(tmp_path / "black.avi", frames), "--every-frame")
     (line,) = done.stdout.splitlines()
     assert line == "frame 0: none"
-
-
-def test_a_config_file_has_the_flags_names_and_flags_win(cli, bundle, photos, tmp_path):
-    text = f'''bundle = "{bundle}"\nSource = "{photos}/TEST"\n\nevery-frame = true\npower = 900
-        max_temp = "70C"\nlatency = "1s"\nroi = [10, 20, 150, 110]
-        mask = [[0, 0, 12, 24], "140,100,999,999"]\nignore = "10"\ntau = 1\njsonl = "-"'''
-    (tmp_path / "site.toml").write_text(text, "utf-8-sig", newline="\r\n")
-    done = cli("run", "--config", tmp_path / "site.toml", "--latency=2s")
-    results = list(map(json.loads, done.stdout.splitlines()))
-    assert results[0]["budget"] == {"power_w": 900, "latency_ms": 2000, "max_temp_c": 70}
-    boxes = np.concatenate([result["fixations"] for result in results])
-    assert (
-        len(results) == 18
-        and (boxes[:, :2] >= (10, 20)).all()
-        and (boxes[:, 2:] <= (150, 110)).all()
-    )
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("maxtemp = 3", "Did you mean 'max-temp'"),
-        ("power = 7W", "Text needs quotes"),
-        ("[budget]\npower = 7", "top level"),
-        ("max-temp = 1\nMAX_TEMP = 2", "twice"),
-    ],
-)
-def test_a_wrong_config_names_the_cause(tmp_path, text, words):
-    (tmp_path / "site.toml").write_text(text)
-    with pytest.raises(FoveateError, match=words):
-        read_config(tmp_path / "site.toml", ["power", "max_temp"])
-
-
-def test_secrets(monkeypatch):
-    monkeypatch.setenv("WORD", "p@ss/word")
-    assert secrets.expand("rtsp://me:${WORD}@cam/a") == "rtsp://me:p%40ss%2Fword@cam/a"
-    assert secrets.hide("p@ss/word, http://you:a/b@c@host/x") == "***, http://you:***@host/x"
-    assert secrets.without_secrets('rtspsrc user-pw="a b" ! x') == "rtspsrc user-pw=*** ! x"
-    assert secrets.without_secrets("rtsp://me@home:my word@cam") == "rtsp://me@home:***@cam"
-    with pytest.raises(FoveateError, match="UNSET is not set"):
-        secrets.expand("${UNSET}")
 
 
 def test_systemd_hears_from_the_loop_even_between_slow_frames(bundle, photos):

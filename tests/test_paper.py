@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 from synthetic import write_video
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import foveate
 from foveate.edge.images import find_files, read_image
@@ -21,6 +22,7 @@ from foveate.models.paper_preset.recipes import Recipe
 from foveate.models.rollout import HostFrames, rollout
 from foveate.models.spec import VARIANTS, EdgeShape, PaperShape, Spec
 from foveate.models.targets import Targets
+from foveate.models.trainer import Objective, Schedule, Trainer
 
 SMALL = PaperShape(32, 2, 1, 1, 2, 8, (8, 32, 16))
 RECIPE = Recipe(4, 3, 2e-3, 1, 1e-4, warm_start=False, policy_rate=1e-3)
@@ -174,3 +176,26 @@ def test_it_distills_from_a_timm_classifier(photos, tmp_path, tiny_encoders, mon
     report = foveate.distill(photos, tiny_encoders["glance_encoder"], tmp_path / "out", **options)
     assert "paper Full+EE" in report and "held-out images" in report
     assert checkpoint.load(tmp_path / "out").model.spec.labels[:2] == ["tench", "goldfish"]
+
+
+def test_fp16_gradients_are_unscaled_once_in_every_stage(photos, tmp_path, monkeypatch):
+    accelerator, norms = machine.accelerator(), []
+    accelerator.scaler, accelerator.native_amp = torch.amp.GradScaler("cpu", 1024), True
+    monkeypatch.setattr(type(accelerator), "mixed_precision", "fp16")
+    monkeypatch.setattr(type(accelerator), "prepare_model", lambda _, model, **__: model)
+
+    class Slope(Objective):
+        def forward(self, *_):
+            return 3 * self.model.weight.sum()
+
+        def is_pretrained(self, name):
+            return True
+
+    model = torch.nn.Linear(1, 1, bias=False)
+    model.spec = small_spec("Orig")
+    cache = Cache(tmp_path, dataset.labelled(photos, 0), 0, accelerator)
+    trainer = Trainer(Slope(model), Targets(cache, None), stages.PHOTOGRAPHS)
+    with register_optimizer_step_pre_hook(lambda *_: norms.append(model.weight.grad.item())):
+        for stage in ("first", "second"):
+            trainer.run(stage, Schedule(21, 1, 1e-3, 1), "")
+    assert norms == pytest.approx([3] * 4)

@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -12,16 +13,28 @@ from simulation import generated_trace
 from synthetic import coloured_frame, write_video
 
 import foveate
-from foveate.calibrate import export
+from foveate import library
+from foveate.calibrate import bundling, export
 from foveate.calibrate.photos import sample_photos
-from foveate.calibrate.quantization import gate, int8, lint, precision, samples, smoothing, trial
+from foveate.calibrate.quantization import (
+    gate,
+    int8,
+    lint,
+    precision,
+    quantizer,
+    samples,
+    smoothing,
+    trial,
+)
 from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.layers import find_layers, watch_layers
+from foveate.calibrate.quantization.report import report_text
 from foveate.edge.files import checksum
 from foveate.edge.images import write_image
+from foveate.edge.runtime.backends import replay
 from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
 from foveate.edge.runtime.backends.replay import mismatch, read_reference, write_reference
-from foveate.edge.runtime.bundle import TauTable, open_bundle
+from foveate.edge.runtime.bundle import TauRow, TauTable, open_bundle
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.steps import Steps
 from foveate.models import checkpoint as checkpoints
@@ -139,15 +152,63 @@ def flipped(trace, rng, lost, gained):
     return curves.Trace(**vars(trace) | {"predictions": trace.truth[:, None] + wrong})
 
 
-def test_the_gate_allows_for_chance_but_not_for_a_real_loss():
+def test_the_gate_wants_evidence_that_the_loss_is_small():
     rng = np.random.default_rng(0)
 
-    def refusals(lost, gained):
-        traces = (generated_trace(rng, 300) for _ in range(200))
-        drops = (gate.drop(t, flipped(t, rng, lost, gained), 0.5, True) for t in traces)
-        return np.mean([drop.exceeds(1) for drop in drops])
+    def passes(images, noise, lost=0.0):
+        def once():
+            wanted, logits = generated_trace(rng, images), 3 * rng.normal(size=(images, 10))
+            risks = trial.points_at_risk(logits, logits + rng.normal(0, noise, logits.shape), 70)
+            return gate.drop(wanted, flipped(wanted, rng, lost, 0), risks, 0.5, True).is_within(1)
 
-    assert refusals(0.02, 0.017) < 0.03 and refusals(0.09, 0.01) > 0.97
+        return np.mean([once() for _ in range(100)])
+
+    assert passes(300, 0.05) == 1 and passes(300, 0.3) == passes(21, 0) == 0
+    assert passes(60, 0.05, lost=0.09) < 0.03
+
+
+def test_few_images_give_float_and_no_top_1_of_their_own(checkpoint, photos, tmp_path):
+    report = foveate.quantize(checkpoint, photos, tmp_path / "out", "jetson")
+    (variant,) = open_bundle(tmp_path / "out").manifest.variants
+    assert variant.name == "float" and report.before.top1 == variant.table.default_row.top1
+    assert "Give a few hundred images" in str(report_text(report).renderables)
+
+
+def test_training_images_are_judged_at_the_fixations_of_new_ones():
+    held_out = generated_trace(np.random.default_rng(0), 500)
+    table = TauTable(0.5, curves.tau_rows(held_out, [1, 2, 3, 4, 5]), "held-out images")
+    familiar = curves.Trace(**vars(held_out) | {"stop_scores": held_out.stop_scores**0.25})
+    assert gate.usual_tau(held_out, table) <= 0.51 < 0.8 < gate.usual_tau(familiar, table) < 0.9
+
+
+def test_a_graph_may_risk_only_its_share_of_the_work():
+    table = TauTable(0.5, [TauRow(0.5, 80, 1, 0.6, 5)], "")
+    costs = {"glance": 0.2, "encode": 4.8, "head1": 0}
+    shares = quantizer._shares_of_work(Geometry((8, 8), max_fixations=1), table, costs)
+    assert shares == pytest.approx({"glance": 0.04, "encode": 0.96, "head1": 0})
+
+
+@pytest.mark.parametrize("tolerance", [0.02, 0.14, 0.6])
+def test_a_device_that_aims_elsewhere_fails_its_check(tolerance):
+    def check(*aims):
+        found = iter({"aim": np.float32([aim])} for aim in aims)
+        cases = [replay.Case({}, {"aim": np.float32([[0.3, 0.6, 2]])})] * 2
+        backend = SimpleNamespace(run=lambda *_: next(found))
+        replay.check(backend, {"glance": cases}, {"glance": tolerance})
+
+    check((0.9, 0.1, 1), (0.32, 0.58, 2.1))  # a near tie went the other way
+    for wrong in ((0.6, 0.6, 2), (0.3, 0.6, 1), (np.nan, 0.6, 2)):
+        with pytest.raises(foveate.FoveateError, match="wrong aim"):
+            check(wrong, wrong)
+
+
+def test_a_calibrated_baseline_is_cached_by_its_images(checkpoint, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundling, "write_bundle", lambda _, __, out, *rest, **more: out.mkdir())
+    data, name = shutil.copytree(photos, tmp_path / "data"), str(checkpoint / "static")
+    first = library.built_bundle(name, data)
+    assert library.built_bundle(name, photos) == first
+    shutil.copy(data / "Train/2/0.png", data / "Train/2/1.png")
+    assert library.built_bundle(name, data) != first
 
 
 def test_shifted_stop_scores_are_moved_back_and_the_table_follows_the_loss():
@@ -173,7 +234,7 @@ def test_a_precision_that_fails_the_gate_is_not_written(
         shutil.copytree(photos / "Train" / name, tmp_path / "in" / SPEC.labels[turn - mislabelled])
     monkeypatch.setattr(trial.Trial, "points_lost", lambda *_: 0)
     monkeypatch.setattr(int8, "least_error_range", lambda *_: (0, 1e-3))
-    report = foveate.quantize(checkpoint / "static", tmp_path / "in", tmp_path / "out", "Jetson")
+    report = foveate.quantize(checkpoint / "static", tmp_path / "in", tmp_path / "out", "Jetson", 5)
     assert report.labelled != mislabelled
     assert [(f.name, f.drop.points > 20) for f in report.refused] == [("int8", True)]
     assert [v.name for v in open_bundle(tmp_path / "out").manifest.variants] == ["fp16", "float"]
@@ -184,7 +245,8 @@ def test_a_video_will_do_and_accuracy_is_then_inherited(cli, checkpoint, tmp_pat
     rng = np.random.default_rng(0)
     frames = [coloured_frame(name, rng) for name in SPEC.labels * 15]
     video, out = write_video(tmp_path / "clip.avi", frames, fps=2), tmp_path / "out"
-    done = cli("quantize", checkpoint / "static", "--target=pi", "--data", video, "--out", out)
+    flags = "--target=pi", "--max-drop=20", "--data", video, "--out", out
+    done = cli("quantize", checkpoint / "static", *flags)
     assert all(word in done.stdout for word in ("inherited", "worst class", "exits", "size, MB"))
     variants = open_bundle(out).manifest.variants
     assert variants[0].inherited and [v.reserve for v in variants][-2:] == [False, True]

@@ -43,7 +43,7 @@ def test_a_flashed_arm_system_classifies_beside_apts_numpy_and_opencv(
 ):
     write(image, {"etc/rpi-issue": "Raspberry Pi reference"})
     bundle = image.parent / "pi.bundle"
-    cli("quantize", checkpoint, "--target=pi", "--data", photos, "--out", bundle)
+    cli("quantize", checkpoint, "--target=pi", "--max-drop=20", "--data", photos, "--out", bundle)
     assert "rpi-imager" in cli("flash", bundle, "--rootfs", image, "--source=/srv/photos").stdout
     subprocess.run(["mount", "-t", "proc", "none", image / "proc"], check=True)
     installer, ours = ("/usr/bin/python3", "/opt/foveate/board.pyz"), "/opt/foveate/bin/foveate"

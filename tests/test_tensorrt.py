@@ -2,8 +2,13 @@
 
 import gc
 import inspect
+import json
+import os
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from pathlib import Path
 
 import fake_tensorrt
 import numpy as np
@@ -11,6 +16,7 @@ import onnx
 import pytest
 import torch
 from boards import orin_nano, write
+from servers import require
 
 import foveate
 from foveate.calibrate import torch_trt
@@ -78,6 +84,29 @@ def test_state_stays_on_the_gpu_and_memory_is_reused_and_freed(install, jetson_b
     del recognizer
     gc.collect()
     assert not gpu.memory
+
+
+def test_threads_that_share_a_recognizer_get_their_own_answers(install, jetson_bundle, photos):
+    install("10.3.0")
+    recognizer = foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+    paths = list(find_files(photos / "TEST")) * 3
+
+    def scores(path):
+        return recognizer.classify(path, tau=1).stop_scores
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(scores, paths)) == list(map(scores, paths))
+
+
+def test_the_service_uses_engines_that_the_deploying_user_built(
+    install, jetson_bundle, tmp_path, monkeypatch
+):
+    trt, _ = install("10.3.0")
+    foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+    monkeypatch.setenv("FOVEATE_SHARED_CACHE", str(cache_folder()))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "service"))
+    foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+    assert len(trt.builds) == 6
 
 
 def test_a_step_that_cannot_be_captured_still_runs(install, jetson_bundle, photos):
@@ -170,3 +199,18 @@ def test_torch_tensorrt_evaluates_a_checkpoint(library, precision, checkpoint, p
         monkeypatch.setattr(torch_trt, "DEVICE", "cpu")
     found = foveate.evaluate(checkpoint, photos, tau=1, backend="tensorrt")
     assert found.top1 == 100 and found.model.endswith(f"(torch-tensorrt {precision})")
+
+
+def test_the_real_torch_tensorrt_lowers_our_steps_in_half_precision(checkpoint, tmp_path):
+    install = "-m", "pip", "install", "--no-deps", "--target", tmp_path
+    needed = f"torch-tensorrt=={torch.__version__.rpartition('.')[0]}.*", "dllist"
+    done = subprocess.run([sys.executable, *install, *needed], capture_output=True)
+    require(done.returncode == 0, needed[0])
+    command = sys.executable, Path(__file__).with_name("lowering.py"), checkpoint
+    told = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, env=told)
+    assert done.returncode == 0, done.stderr
+    precisions, types = json.loads(done.stdout.splitlines()[-1])
+    assert precisions["glance"] == precisions["encode"] == "fp16"
+    assert types["convolution"] == ["torch.float16"]
+    assert types["native_layer_norm"] == types["_log_softmax"] == ["torch.float32"]

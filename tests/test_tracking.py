@@ -5,12 +5,11 @@ import threading
 import cv2
 import numpy as np
 import pytest
-from fakes import ColourReader, Film, RedSpotter
+from fakes import ColourReader, RedSpotter, filmed
 from scenes import BLUE, GREEN, GROUND, RED, ground, path, shot, watch
 
 from foveate import Budget, Framing, Reporting
 from foveate.edge.loop import Loop
-from foveate.edge.sources.playback import Playback
 from foveate.edge.tracking import objects
 
 
@@ -199,7 +198,7 @@ def test_the_shortest_visit_and_ignored_labels():
 def test_tracking_goes_on_while_a_slow_fixation_runs():
     may_end, has_begun = threading.Event(), threading.Event()
     model = ColourReader()
-    source = Playback("film", lambda: Film(lambda t: shot(t, walker(t + 1.5)), 60, 30), 30)
+    source = filmed(lambda t: shot(t, walker(t + 1.5)), 60, 30)
     with Loop(model.recognizer(), source, Budget(), reporting=Reporting()) as loop:
         results = iter(loop)
         next(results)

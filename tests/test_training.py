@@ -9,11 +9,13 @@ import numpy as np
 import offline
 import pytest
 import torch
+from boards import write
 from safetensors.torch import load_file
 from synthetic import COLOURS, coloured_frame, write_colours, write_video
 
 import foveate
 from foveate.calibrate.report import adaptive_pays
+from foveate.models import training
 from foveate.models.dataset import FOLDS
 from foveate.models.edge_preset.ridge import FoldClassifiers, Rows
 
@@ -107,3 +109,17 @@ def test_out_of_fold_answers_never_saw_their_own_labels():
 )
 def test_the_report_recommends_the_better_buy(points, speedup, pays):
     assert adaptive_pays(points, speedup) == pays
+
+
+def test_nothing_of_an_earlier_checkpoint_outlasts_retraining(
+    checkpoint, photos, tmp_path, monkeypatch
+):
+    def without_a_rival(*arguments, train=training.train):
+        return train(*arguments)._replace(static=None)
+
+    out = shutil.copytree(checkpoint, tmp_path / "again")
+    write(out, {"labelled.png": "", "mine/curve.png": ""})
+    monkeypatch.setattr(training, "train", without_a_rival)
+    foveate.train(photos, out, epochs=1, **offline.ENCODERS)
+    assert [path.name for path in out.glob("*/*")] == ["curve.png"]
+    assert not {"static", "labelled.png"} & {path.name for path in out.iterdir()}

@@ -1,12 +1,15 @@
 import http.client
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import urlopen
 
 import pytest
 from fakes import visiting
 from playwright.sync_api import expect, sync_playwright
-from servers import program
+from servers import free_port, program, started
 
 from foveate import Budget, FoveateError
 
@@ -71,6 +74,7 @@ def test_another_site_can_neither_set_a_budget_nor_load_the_video(page):
     }"""
     with watched() as loop, ThreadingHTTPServer(("127.0.0.1", 0), Blank) as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
+        page.goto(f"{loop.view}/?token={loop.view_token}")  # so that the browser has its cookie
         page.goto(f"http://localhost:{site.server_port}/")
         assert page.evaluate(attempts, loop.view) == "refused" and loop.budget == Budget()
         site.shutdown()
@@ -79,9 +83,9 @@ def test_another_site_can_neither_set_a_budget_nor_load_the_video(page):
 @pytest.mark.parametrize(
     ("token", "headers", "status"),
     [
-        (None, {}, 200),
-        (None, {"Host": "rebound.example"}, 403),
-        (None, {"Origin": "http://other.example"}, 403),
+        (None, {}, 401),
+        (None, {"Authorization": "Bearer "}, 401),
+        ("open sesame", {"Authorization": "Bearer open sesame", "Origin": "http://a.example"}, 403),
         ("open sesame", {}, 401),
         ("open sesame", {"Authorization": "Bearer open sesami"}, 401),
         ("open sesame", {"Authorization": "Bearer open sesame", "Host": "pole.example"}, 200),
@@ -94,6 +98,20 @@ def test_who_may_ask(token, headers, status):
         assert connection.getresponse().status == status
 
 
-def test_any_other_address_needs_a_token():
-    with pytest.raises(FoveateError, match="needs a token"):
-        visiting("wren", view="0.0.0.0:0")
+def test_a_short_token_is_refused():
+    with pytest.raises(FoveateError, match="needs a token of 8"):
+        visiting("wren", view="0", token="short")
+
+
+def test_the_view_makes_a_token_that_outlasts_a_restart(cli, bundle, photos, tmp_path):
+    command = sys.executable, "-m", "foveate", "run", bundle, photos, "--loop", "--view"
+    command += f"--view-address={free_port()}", f"--state-dir={tmp_path}"
+    links = []
+    for _ in range(2):
+        with started(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+            links.append(next(line for line in run.stderr if "Live view" in line).split()[-1])
+            run.stdout.readline()
+            links.append(cli("view").stdout.strip())
+            assert urlopen(links[-1]).status == 200
+            assert links[-1].partition("?token=")[2] not in cli("status", "--json").stdout
+    assert len(set(links)) == 1 and not (tmp_path / "view-token").stat().st_mode & 0o077

@@ -63,8 +63,7 @@ def test_common_finds_the_passes_of_real_cameras(shared):
 
 
 def test_footage_teaches_the_glance_a_site_in_the_users_own_words(cli, shared, tmp_path):
-    video = Video(shared / "cameras" / "traffic.mp4")
-    frames = [video.read() for _ in range(video.length)]
+    frames = [shot.image() for shot in Video(shared / "cameras" / "traffic.mp4")]
     first, second = (write_video(tmp_path / f"{n}.avi", frames[n : n + 785], 30) for n in (0, 785))
     done = cli("distill", first, "--classes", "Car, fox", "--out", tmp_path / "road")
     assert done.returncode == 0 and "model-labelled" in done.stdout, done.stderr

@@ -20,7 +20,8 @@ from foveate.edge.runtime.steps import Tensors
 
 FLOAT, HALF, DYNAMIC, STATIC = "float", "fp16", "int8-dynamic", "int8-static"
 TIMED_RUNS = 15
-WORTHWHILE = 0.97  # of the time before
+WORTHWHILE = 0.9  # of the time before
+LEAST_ALLOWANCE = 0.05  # points; calibration images cannot vouch for less
 HALF_EXAMPLES = 16
 LEAST_INT8_SHARE = 0.25  # of the candidates' work
 
@@ -125,6 +126,8 @@ class Chooser:
 
         With a `rival`, it must also be faster than that on this machine.
         """
+        if allowance < LEAST_ALLOWANCE:
+            return None
         if not (rewriter := _calibrated(self._graph(), scheme, self.trial.examples)):
             return None
         layers, name = rewriter.layers, self.trial.name

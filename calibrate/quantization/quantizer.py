@@ -14,14 +14,16 @@ from foveate.edge.progress import log, track
 from foveate.edge.runtime.backends.loading import Refitted
 from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
 from foveate.edge.runtime.bundle import TauTable
+from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.steps import Steps, cumulative_costs
 from foveate.models import curves
 from foveate.models.backend import graph_inputs
 from foveate.models.curves import Trace
 from foveate.models.spec import Spec
 
-# What each graph may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
-ALLOWANCES = (0.25, 0.08)
+# What all graphs may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
+ALLOWANCES = (0.3, 0.1)
+FEWEST_FIXATIONS = 0.5  # a budget may raise tau, so fixations always count
 LEAST_FIT = 0.5  # of the checkpoint's own top-1
 
 
@@ -38,6 +40,25 @@ class Draft(NamedTuple):
 
 def open_graphs(choices: dict[str, Choice]) -> OrtBackend:
     return OrtBackend({name: choice.open() for name, choice in choices.items()})
+
+
+def _top1(table: TauTable) -> float | None:
+    return table.default_row.top1 if table.rows else None
+
+
+def _shares_of_work(
+    geometry: Geometry, table: TauTable, gmacs: dict[str, float]
+) -> dict[str, float]:
+    """Of a usual frame. Risk is dealt out alike, so that a small saving never costs much."""
+    fixations = max(table.default_row.fixations if table.rows else 0, FEWEST_FIXATIONS)
+
+    def work(costs: dict[str, float]) -> float:
+        steps = cumulative_costs(geometry, costs)
+        return steps[0] + fixations * (steps[-1] - steps[0]) / max(len(steps) - 1, 1)
+
+    return {
+        name: work(dict.fromkeys(gmacs, 0.0) | {name: gmacs[name]}) / work(gmacs) for name in gmacs
+    }
 
 
 class Quantizer:
@@ -60,24 +81,29 @@ class Quantizer:
             name: Chooser(path, Trial(name, floats, met, table), target == "jetson")
             for name, path in exported.items()
         }
-        self._calibrated = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
-        self._wanted = gate.roll_out(steps, samples.gate, "Judging float")
+        self._shares = _shares_of_work(spec.geometry, table, gmacs)
+        self._calibrated, _ = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
+        self._wanted, self._rollouts = gate.roll_out(steps, samples.gate, "Judging float")
+        self._tau = gate.usual_tau(self._wanted, table)
         self._labelled = samples.labelled and self._labels_fit()
 
     def _labels_fit(self) -> bool:
         """Against labels that the model cannot match, no loss would ever show."""
-        top1 = curves.percent(self._wanted.correct_at(self._table.default_tau))
-        if self._table.rows and top1 < LEAST_FIT * self._table.default_row.top1:
+        top1 = curves.percent(self._wanted.correct_at(self._tau))
+        if top1 < LEAST_FIT * (_top1(self._table) or 0):
             log.warning("The float model matches only %.0f%% of the labels: ignoring them.", top1)
             return False
         return True
 
-    def run(self, max_drop: float) -> tuple[list[Draft], report.Report]:
-        target = self._target
-        before = self._figures("float", self._choose(targets.FLOAT, 0), self._wanted, None)
+    def run(self, max_drop: float, gated: bool = True) -> tuple[list[Draft], report.Report]:
+        """Unless `gated`, a precision only has to keep its allowance: a baseline stays fast."""
+        target, images = self._target, len(self._samples.gate)
+        in_float = Draft("float", self._choose(targets.FLOAT, 0), self._table, {}, False)
+        before = self._figures(in_float, self._wanted, None)
         drafts, kept, refused = list[Draft](), [], []
         tried = list[dict[str, Choice]]()
-        for recipe in targets.RECIPES[target]:
+        is_hopeless = gated and gate.least_bound(images) > max_drop
+        for recipe in () if is_hopeless else targets.RECIPES[target]:
             for share in ALLOWANCES:
                 choices = self._choose(recipe, share * max_drop)
                 if any(choices == draft.choices for draft in drafts):
@@ -88,55 +114,56 @@ class Quantizer:
                 tried.append(choices)
                 draft, figures = self._judge(recipe.name, choices)
                 assert figures.drop is not None
-                if not figures.drop.exceeds(max_drop):
+                if figures.drop.is_within(max_drop) or not gated:
                     drafts.append(draft)
                     kept.append(figures)
                     break
-                log.warning("%s loses %.1f points: too many.", draft.name, figures.drop.points)
+                log.info("%s", report.refusal(figures.name, figures.drop))
                 refused.append(figures)
         if target != "cpu" or not drafts:
-            in_float = self._choose(targets.FLOAT, 0)
-            drafts.append(Draft("float", in_float, self._table, {}, False, reserve=bool(drafts)))
-        counts = map(len, self._samples)
-        facts = self._spec.summary(), target, self._table.default_tau, self._labelled
-        return drafts, report.Report(*facts, next(counts), next(counts), before, kept, refused)
+            drafts.append(in_float._replace(reserve=bool(drafts)))
+        facts = self._spec.summary(), target, self._tau, self._labelled
+        counts = len(self._samples.calibration), images
+        return drafts, report.Report(*facts, *counts, before, kept, refused, max_drop)
 
     def _choose(self, recipe: targets.Recipe, allowance: float) -> dict[str, Choice]:
-        return {name: recipe.choose(chooser, allowance) for name, chooser in self._choosers.items()}
+        return {
+            name: recipe.choose(chooser, allowance * self._shares[name])
+            for name, chooser in self._choosers.items()
+        }
 
     def _judge(self, name: str, choices: dict[str, Choice]) -> tuple[Draft, report.Figures]:
         kinds = {choice.precision for choice in choices.values()}
         name = precision.HALF if kinds <= {precision.HALF, precision.FLOAT} else name
         graphs, geometry, samples = open_graphs(choices), self._spec.geometry, self._samples
-        doing = f"Refitting the stop scores of {name}"
-        stops = gate.stop_lines(
-            self._calibrated, gate.roll_out(Steps(graphs, geometry), samples.calibration, doing)
-        )
+        doing, tau = f"Refitting the stop scores of {name}", self._tau
+        unfitted, _ = gate.roll_out(Steps(graphs, geometry), samples.calibration, doing)
+        stops = gate.stop_lines(self._calibrated, unfitted)
         steps = Steps(Refitted(graphs, stops), geometry)
-        found = gate.roll_out(steps, samples.gate, f"Judging {name}")
-        drop = gate.drop(self._wanted, found, self._table.default_tau, self._labelled)
+        found, _ = gate.roll_out(steps, samples.gate, f"Judging {name}")
+        exits = self._wanted.exits(tau)
+        at_risk = gate.risks(steps, samples.gate, self._rollouts, exits, _top1(self._table))
+        drop = gate.drop(self._wanted, found, at_risk, tau, self._labelled)
         table = gate.refit_table(self._table, self._wanted, found, self._gmacs, self._labelled)
         draft = Draft(name, choices, table, stops, inherited=not self._labelled)
-        return draft, self._figures(name, choices, found, drop)
+        return draft, self._figures(draft, found, drop)
 
-    def _figures(
-        self, name: str, choices: dict[str, Choice], trace: Trace, drop: gate.Drop | None
-    ) -> report.Figures:
-        tau, wanted = self._table.default_tau, self._wanted
-        answers = curves.at(wanted.predictions, wanted.exits(tau))
-        truth = wanted.truth if self._labelled else answers
-        top1, worst, exits = report.accuracy(trace, truth, tau, self._spec.labels)
+    def _figures(self, draft: Draft, trace: Trace, drop: gate.Drop | None) -> report.Figures:
+        tau, choices = self._tau, draft.choices
+        wanted = self._wanted.answers_at(tau)
+        agreement, worst, exits = report.agreement(trace, wanted, tau, self._spec.labels)
         times = {
             graph: precision.milliseconds([choice], self._choosers[graph].trial.examples[0])[0]
             for graph, choice in choices.items()
         }
         return report.Figures(
-            name,
+            draft.name,
             {graph: choice.precision for graph, choice in choices.items()},
             {graph: choice.int8_share for graph, choice in choices.items()},
             sum(len(choice.content) for choice in choices.values()) / 1e6,
             float(np.dot(exits, cumulative_costs(self._spec.geometry, times))),
-            top1,
+            _top1(draft.table),
+            agreement,
             worst,
             exits,
             drop,

@@ -8,11 +8,10 @@ import numpy as np
 
 from foveate.calibrate.photos import sample_crops
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import find_files, read_image, write_image
+from foveate.edge.images import VIDEO_SUFFIXES, find_files, read_image, write_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.geometry import resize
-from foveate.edge.sources.video import VIDEO_SUFFIXES
 from foveate.models import dataset, folders, footage
 from foveate.models.folders import Sample
 from foveate.models.spec import Spec, WordsShape
@@ -36,7 +35,7 @@ class Samples(NamedTuple):
 
 def _object_windows(videos: list[Path], spec: Spec, scratch: Path) -> list[Path]:
     """What the camera loop reads of a fixed camera, which is seldom its whole frame."""
-    seen = (s for video in videos for s in footage.sightings(video, spec.geometry))
+    seen = footage.sightings_in(videos, spec.geometry)
     paths = []
     for number, sighting in enumerate(footage.sample(seen, MOST_WINDOWS, WINDOW_SIDE, 0)):
         paths.append(scratch / "windows" / f"{number}.png")

@@ -19,8 +19,8 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def points_at_risk(wanted: np.ndarray, found: np.ndarray, top1: float | None) -> float:
-    """The accuracy that the error in `found` logits is expected to cost. Needs no labels.
+def points_at_risk(wanted: np.ndarray, found: np.ndarray, top1: float | None) -> np.ndarray:
+    """For each image, the accuracy that the error in `found` logits is expected to cost.
 
     Noise of variance v in a margin loses about v / 4 of the images per unit of margin near zero,
     and so does the divergence between the leading classes. Margins are first narrowed to those of
@@ -37,14 +37,18 @@ def points_at_risk(wanted: np.ndarray, found: np.ndarray, top1: float | None) ->
         _log_softmax(np.take_along_axis(logits, leading, 1))
         for logits in (softened, softened + found - wanted)
     )
-    return 100 * float((share * (np.exp(right) * (right - noisy)).sum(1)).mean())
+    risks = share * (np.exp(right) * (right - noisy)).sum(1)
+    return 100 * np.nan_to_num(risks, nan=1).clip(0, 1)
 
 
-def _overlap(aims: tuple[np.ndarray, np.ndarray], base: np.ndarray) -> float:
-    sides = [np.minimum(aim[0, 2] * base[0], 1) for aim in aims]
-    lows = [aim[0, :2] * (1 - side) for aim, side in zip(aims, sides, strict=True)]
+def stray_points(wanted: np.ndarray, found: np.ndarray, base: np.ndarray) -> float:
+    """The cost put on an aim, by how little its crop overlaps the wanted one."""
+    aims = wanted[0], found[0]
+    sides = [np.minimum(aim[2] * base[0], 1) for aim in aims]
+    lows = [aim[:2] * (1 - side) for aim, side in zip(aims, sides, strict=True)]
     both = (np.minimum(lows[0] + sides[0], lows[1] + sides[1]) - np.maximum(*lows)).clip(0).prod()
-    return float(both / (sides[0].prod() + sides[1].prod() - both))
+    overlap = np.nan_to_num(both / (sides[0].prod() + sides[1].prod() - both))
+    return STRAY_AIM_POINTS * float(1 - overlap) ** 2
 
 
 class Trial:
@@ -91,11 +95,10 @@ class Trial:
         )
         bases = (inputs["base"] for inputs in [i for _, i in self._heads] or self._judged)
         strays = [
-            (1 - _overlap((right["aim"], ours["aim"]), base)) ** 2 if "aim" in right else 0
+            stray_points(right["aim"], ours["aim"], base) if "aim" in right else 0
             for right, ours, base in zip(self._wanted, found, bases, strict=True)
         ]
-        lost = points_at_risk(before, after, self._top1) + STRAY_AIM_POINTS * float(np.mean(strays))
-        return lost if np.isfinite(lost) else 100.0
+        return float((points_at_risk(before, after, self._top1) + strays).mean())
 
     def few(self) -> list[tuple[Tensors, Tensors]]:
         """Enough inputs, with their float outputs, to rank layers by the error that they add."""

@@ -1,14 +1,10 @@
-"""The limits that a user sets, and the file that keeps them across restarts."""
-
-from pathlib import Path
+"""The limits that a user sets."""
 
 import msgspec
 
 from foveate.edge import units
-from foveate.edge.documents import read_document, write_document
 from foveate.edge.errors import FoveateError
 
-FORMAT = 1
 # Each limit's name on the command line: its field, its unit, and the symbol that it is shown with.
 LIMITS = {
     "power": ("power_w", units.POWER, "W"),
@@ -59,22 +55,3 @@ class Budget(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         return (
             ", ".join(f"{name} {value:g} {unit}" for name, value, unit in values if value) or "none"
         )
-
-
-class _Saved(msgspec.Struct):
-    foveate_format: int
-    changes: dict[str, float | None]
-
-
-class BudgetFile:
-    """Keeps what was set or cleared live, so that other limits still follow the command line."""
-
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "budget.json"
-
-    def read(self) -> dict[str, float | None]:
-        saved = read_document(self.path, _Saved, FORMAT).changes if self.path.exists() else {}
-        return {field: saved[field] for field in Budget.__struct_fields__ if field in saved}
-
-    def add(self, changes: dict[str, float | None]) -> None:
-        write_document(self.path, _Saved(FORMAT, self.read() | changes))

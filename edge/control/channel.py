@@ -6,11 +6,12 @@ One JSON line goes each way. Only the loop's own user and group can open the soc
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from foveate.edge.control.sockets import (
+    RECONFIGURED,
     TIMEOUT_S,
     exchange,
     find_loop,
@@ -21,22 +22,26 @@ from foveate.edge.control.sockets import (
 from foveate.edge.errors import FoveateError
 from foveate.edge.records import Status
 
+if TYPE_CHECKING:
+    from foveate.edge.loop import Loop
+
 MAX_REQUEST_BYTES = 4096
 Changes = dict[str, float | None]  # fields of Budget; None clears one
 
 
-class _Reply(msgspec.Struct):
+class Reply(msgspec.Struct):
     status: Status | None = None
     error: str = ""
+    view_token: str | None = None  # apart from the status, which users print and share
 
 
 class Server:
-    def __init__(self, answer: Callable[[Changes], Status]) -> None:
+    def __init__(self, loop: "Loop") -> None:
         folder = socket_folder()
         folder.mkdir(0o750, parents=True, exist_ok=True)
         if folder.lstat().st_uid != os.getuid():
             raise FoveateError(f"{folder} is another user's. Set FOVEATE_RUNTIME_DIR to your own.")
-        self.path, self._answer = folder / f"{os.getpid()}.sock", answer
+        self.path, self._loop = folder / f"{os.getpid()}.sock", loop
         self._listener, self._closing = listening(self.path), False
         self._thread = threading.Thread(target=self._serve, name="control", daemon=True)
         self._thread.start()
@@ -49,11 +54,15 @@ class Server:
                     request = lines.readline(MAX_REQUEST_BYTES)
                 client.sendall(msgspec.json.encode(self._reply(request)) + b"\n")
 
-    def _reply(self, request: bytes) -> _Reply:
+    def _reply(self, request: bytes) -> Reply:
         try:
-            return _Reply(self._answer(msgspec.json.decode(request, type=Changes)))
+            if request.strip() == RECONFIGURED:
+                self._loop.restore_configured_budget()
+            elif changes := msgspec.json.decode(request, type=Changes):
+                self._loop.change_budget(changes)
+            return Reply(self._loop.status(), view_token=self._loop.view_token)
         except (msgspec.DecodeError, UnicodeError, FoveateError, TypeError, OSError) as error:
-            return _Reply(error=str(error))
+            return Reply(error=str(error))
 
     def close(self) -> None:
         self._closing = True
@@ -63,18 +72,18 @@ class Server:
         self.path.unlink(missing_ok=True)
 
 
-def decode_reply(line: bytes) -> Status:
+def decode_reply(line: bytes) -> tuple[Status, str | None]:
     try:
-        reply = msgspec.json.decode(line, type=_Reply)
+        reply = msgspec.json.decode(line, type=Reply)
     except msgspec.DecodeError as error:
         raise FoveateError(f"The running loop did not answer: {error}") from None
     if reply.status is None:
         raise FoveateError(reply.error)
-    return reply.status
+    return reply.status, reply.view_token
 
 
-def ask(changes: Changes, pid: int | None = None) -> Status:
-    """Apply `changes`, which may be none, and return the loop's status."""
+def ask(changes: Changes, pid: int | None = None) -> tuple[Status, str | None]:
+    """Apply `changes`, which may be none. Gives the loop's status, and its view's token."""
     try:
         return decode_reply(exchange(find_loop(pid), msgspec.json.encode(changes)))
     except OSError as error:

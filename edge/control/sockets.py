@@ -11,6 +11,7 @@ from foveate.edge.errors import FoveateError
 
 SERVICE_FOLDER = Path("/run/foveate")
 TIMEOUT_S = 5.0
+RECONFIGURED = b"reconfigured"  # the one request that is no change of limits
 
 
 def socket_folder() -> Path:

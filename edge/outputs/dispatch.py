@@ -1,23 +1,28 @@
 """Opens the outputs that were asked for, and feeds them from the loop."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from foveate.edge.errors import FoveateError
+from foveate.edge.files import real_path, user_path
 from foveate.edge.listener import Listener
-from foveate.edge.outputs import recording, summary
-from foveate.edge.outputs.lines import LogFile, Stdout
+from foveate.edge.outputs import summary
+from foveate.edge.outputs.lines import LogFile, Stdout, older
 from foveate.edge.outputs.outbox import Outbox
 from foveate.edge.outputs.pictures import Snapshots, ToReview
+from foveate.edge.outputs.tokens import link, view_token
 from foveate.edge.progress import log
 from foveate.edge.records import Event, FrameResult
+from foveate.edge.service import TURN
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.tracker import MOST_TRACKS
 
@@ -30,6 +35,7 @@ QUEUED_LINES, QUEUED_PICTURES = 1000, 4
 QUEUED_SNAPSHOTS = MOST_TRACKS  # all their visits may end at once
 REVIEW_EVERY_S = 5.0
 STDOUT = "-"
+PATHS = ("jsonl", "events", "snapshots", "save_uncertain", "video")
 
 
 @dataclass(frozen=True)
@@ -46,22 +52,36 @@ class Outputs:
     webhook: str | None = None
     metrics: str | None = None
     view: str | None = None  # its address
-    token: str | None = None
+    token: str | None = None  # without one, the view makes its own
     summary: bool = False  # changes and events in words, on stdout
 
-    def check_apart_from(self, source: str) -> None:
-        chosen = self.jsonl, self.events, self.video
-        files = [Path(file).resolve() for file in chosen if file and file != STDOUT]
-        if Path(source).resolve() in files:
+    def with_whole_paths(self) -> "Outputs":
+        given = {name: getattr(self, name) for name in PATHS}
+        whole: dict[str, Any] = {n: user_path(p) for n, p in given.items() if p and p != STDOUT}
+        return replace(self, **whole)
+
+    def check_apart_from(self, source: Path | None) -> None:
+        logs = [Path(file) for file in (self.jsonl, self.events) if file and file != STDOUT]
+        written = [*logs, *map(older, logs), *([Path(self.video)] if self.video else [])]
+        files = list(map(real_path, written))
+        is_video_read = self.video and files[-1].exists() and _is_within(files[-1], source)
+        if source and (real_path(source) in files or is_video_read):
             raise FoveateError(f"An output would write into the source, {source}.")
         if len(set(files)) < len(files):
             raise FoveateError("--jsonl, --events and --video each need a file of their own.")
 
 
+def _is_within(path: Path, source: Path | None) -> bool:
+    return source is not None and real_path(path).is_relative_to(real_path(source))
+
+
 class Dispatch(Listener):
-    def __init__(self, loop: "Loop", outputs: Outputs) -> None:
-        self._loop, self._lossless = loop, loop.source.every_frame
+    def __init__(self, loop: "Loop", outputs: Outputs, source: Path | None = None) -> None:
+        """No quota deletes the file or folder `source`."""
+        self._loop, self._lossless, self._source = loop, loop.source.every_frame, source
         self._quota = 1e6 * outputs.quota_mb
+        # The results of a whole file are a finite job, and all of them are wanted.
+        self._file_quota = math.inf if self._lossless else self._quota
         self.visits: Counter[str] = Counter()
         self._counted: list[Outbox | Mqtt] = []
         self._on_frame: list[Callable[[FrameResult, Frame], object]] = []
@@ -92,8 +112,7 @@ class Dispatch(Listener):
         retry: bool = False,
     ) -> Outbox:
         outbox = Outbox(name, deliver, length, self._lossless and not retry, retry)
-        # What a stuck thread is still writing to is left open.
-        self._stack.callback(lambda: outbox.close() and close())
+        self._stack.callback(outbox.close, close)
         self._counted.append(outbox)
         return outbox
 
@@ -102,8 +121,7 @@ class Dispatch(Listener):
             if self._stdout is None:
                 self._stdout = self._outbox("stdout", Stdout(self._loop.stop).write, QUEUED_LINES)
             return self._stdout
-        # The results of a whole file are a finite job, and all of them are wanted.
-        file = LogFile(Path(path), math.inf if self._lossless else self._quota)
+        file = LogFile(Path(path), self._file_quota)
         return self._outbox(name, file.write, QUEUED_LINES, file.close)
 
     def _open_lines(self, outputs: Outputs) -> None:
@@ -142,34 +160,42 @@ class Dispatch(Listener):
         from foveate.edge.view.server import Server
 
         pages = Pages(self._loop, self.visits, self.lost)
-        for address, routes, name in (
-            (outputs.metrics, pages.metrics_routes(), "Metrics: %s/metrics"),
-            (outputs.view, pages.view_routes(), "Live view: %s/"),
-        ):
-            if address:
-                server = Server(address, outputs.token, routes)
-                self._stack.callback(server.close)
-                self._loop.view = server.url if routes.get(("GET", "/")) else None
-                log.info(name + ("?token=..." if outputs.token else ""), server.url)
+        if outputs.metrics:
+            server = Server(outputs.metrics, outputs.token, pages.metrics_routes())
+            self._stack.callback(server.close)
+            log.info("Metrics: %s/metrics", server.url)
         if outputs.view:
-            self._pages = pages
+            token = outputs.token or view_token(self._loop.state_folder)
+            server = Server(outputs.view, token, pages.view_routes())
+            self._stack.callback(server.close)
+            self._pages, self._loop.view, self._loop.view_token = pages, server.url, server.token
+            # The user's own token is never shown, and a board's log goes to the system's journal.
+            is_shown = not outputs.token and not {TURN, "JOURNAL_STREAM"} & os.environ.keys()
+            unshown = f"{server.url}/ (`foveate view` gives the link, with its token)"
+            log.info("Live view: %s", link(server.url, token) if is_shown else unshown)
 
     def _open_pictures(self, outputs: Outputs) -> None:
         if outputs.video:
+            from foveate.edge.outputs.recording import Recording
+
             ratio = self._loop.recognizer.steps.geometry.detail_ratio
-            video = recording.Recording(Path(outputs.video), self._quota, ratio)
+            video = Recording(Path(outputs.video), self._file_quota, ratio, self._is_source)
             self._video = self._outbox("video", video.write, QUEUED_PICTURES, video.close)
-            self._on_frame.append(self._record)
+            self._on_frame.append(partial(self._record, video.fps))
         if outputs.save_uncertain:
             save = ToReview(Path(outputs.save_uncertain), self._quota).save
             self._review = self._outbox("uncertain", lambda item: save(*item), QUEUED_PICTURES)
             self._on_frame.append(self._keep_for_review)
         if outputs.snapshots:
-            self._snapshots = Snapshots(Path(outputs.snapshots), self._quota)
+            folder = Path(outputs.snapshots)
+            self._snapshots = Snapshots(folder, self._quota, self._is_source(folder))
             self._saving = self._outbox("snapshots", self._save, QUEUED_SNAPSHOTS)
 
-    def _record(self, result: FrameResult, frame: Frame) -> None:
-        if (slot := int(frame.scene_s * recording.MOST_FPS + 1e-6)) > self._slot:
+    def _is_source(self, path: Path) -> bool:
+        return _is_within(path, self._source)
+
+    def _record(self, fps: int, result: FrameResult, frame: Frame) -> None:
+        if (slot := int(frame.scene_s * fps + 1e-6)) > self._slot:
             self._slot = slot
             self._video.put((slot, result, frame.image, frame.origin))
 
@@ -217,4 +243,5 @@ class Dispatch(Listener):
 
     def close(self) -> None:
         self._stack.close()
-        self._loop.incomplete = self._lossless and any(self.lost().values())
+        has_failed = any(isinstance(o, Outbox) and o.has_failed for o in self._counted)
+        self._loop.incomplete = has_failed or (self._lossless and any(self.lost().values()))

@@ -30,6 +30,7 @@ class Outbox(Generic[Item]):
         retry: bool = False,
     ) -> None:
         self.name, self.lost = name, 0
+        self.has_failed = False  # the system refused an item, as a full disk does
         self._deliver, self._lossless, self._retry = deliver, lossless, retry
         self._items: deque[Item] = deque(maxlen=length)
         self._news, self._closing = threading.Condition(), threading.Event()
@@ -65,21 +66,29 @@ class Outbox(Generic[Item]):
                 self._deliver(item)
                 return
             except Exception as error:  # an output's fault must never end its thread
-                if (now := time.monotonic()) >= self._warn_at:
-                    self._warn_at = now + WARN_EVERY_S
-                    log.warning(
-                        "The %s output fails, and recognition goes on: %s", self.name, error
-                    )
+                self._note(error)
                 if not self._retry or isinstance(error, Refused) or self._closing.is_set():
                     self.lost += 1
                     return
             self._closing.wait(delay_s)
             delay_s = min(2 * delay_s, LAST_RETRY_S)
 
-    def close(self) -> bool:
-        """Whether everything was dealt with in time."""
+    def _note(self, error: Exception) -> None:
+        self.has_failed |= getattr(error, "errno", None) is not None
+        if (now := time.monotonic()) >= self._warn_at:
+            self._warn_at = now + WARN_EVERY_S
+            log.warning("The %s output fails, and recognition goes on: %s", self.name, error)
+
+    def close(self, finish: Callable[[], object] = lambda: None) -> bool:
+        """Whether everything was dealt with in time. Only then is it safe to call `finish`."""
         self._closing.set()
         with self._news:
             self._news.notify_all()
         self._thread.join(None if self._lossless else FLUSH_S)
-        return not self._thread.is_alive()
+        if self._thread.is_alive():
+            return False
+        try:
+            finish()
+        except Exception as error:
+            self._note(error)
+        return True

@@ -1,16 +1,20 @@
 """Folders of saved frames, each with a quota."""
 
 import itertools
+import os
 import re
+import struct
 from collections import deque
 from datetime import datetime, timezone
 from pathlib import Path
 
-from foveate.edge.images import Image, write_image
+from foveate.edge.files import write_bytes
+from foveate.edge.images import Image, encode_image, write_image
 from foveate.edge.outputs.names import escaped
 
-# Only files that are named like ours count towards the quota, or are ever deleted.
+# Only files that are named like ours count towards the quota.
 _OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z(-.*)?\.jpg", re.DOTALL)
+_HEADER_BYTES = 512
 
 
 def _stamp(unix_s: float) -> str:
@@ -22,12 +26,28 @@ def _saved(folder: Path, pattern: str) -> deque[tuple[Path, int]]:
     return deque((path, path.stat().st_size) for path in paths)
 
 
+def _signature(path: Path) -> bytes:
+    """A JPEG comment with the name that we gave the file. Under another name it is the user's."""
+    text = b"foveate " + os.fsencode(path.name)
+    return struct.pack(">HH", 0xFFFE, 2 + len(text)) + text
+
+
+def _is_as_we_left_it(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return _signature(path) in file.read(_HEADER_BYTES)
+    except OSError:
+        return False
+
+
 class Snapshots:
     """The oldest make room for the newest."""
 
-    def __init__(self, folder: Path, quota: float) -> None:
+    def __init__(self, folder: Path, quota: float, is_source: bool = False) -> None:
+        """With `is_source`, the pictures that are there now are being read, and so must stay."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._quota, self._files = folder.resolve(), quota, _saved(folder, "*.jpg")
+        self._folder, self._quota = folder.resolve(), quota
+        self._files = deque() if is_source else _saved(folder, "*.jpg")
         self._used = sum(size for _, size in self._files)
 
     def save(self, image: Image, unix_s: float, label: str) -> Path:
@@ -35,13 +55,16 @@ class Snapshots:
         stamps = (_stamp(unix_s + later / 1000) for later in itertools.count())
         paths = (self._folder / f"{stamp}-{escaped(label)}.jpg" for stamp in stamps)
         path = next(path for path in paths if not path.exists())
-        write_image(path, image)
+        content = encode_image(image, ".jpg")
+        after_jfif = 4 + int.from_bytes(content[4:6], "big")
+        write_bytes(path, content[:after_jfif] + _signature(path) + content[after_jfif:])
         self._files.append((path, path.stat().st_size))
         self._used += self._files[-1][1]
         while self._used > self._quota and len(self._files) > 1:
             oldest, size = self._files.popleft()
             self._used -= size
-            oldest.unlink(missing_ok=True)
+            if _is_as_we_left_it(oldest):
+                oldest.unlink(missing_ok=True)
         return path
 
 

@@ -1,54 +1,144 @@
-"""A video of what the loop saw, with its fixations and answers."""
+"""A video of what the loop saw, with its fixations and answers. It is readable at every moment."""
 
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-import cv2
+import av
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
 from foveate.edge.outputs.drawing import annotate
-from foveate.edge.outputs.lines import older
 from foveate.edge.records import FrameResult
 
-CODECS = {".mp4": b"mp4v", ".mkv": b"mp4v", ".avi": b"MJPG"}
-MOST_FPS, WIDTH = 10, 640
+# For each suffix: the container, its options, and the codec.
+FORMATS = {
+    ".mp4": ("mp4", {"movflags": "frag_keyframe+empty_moov+default_base_moof"}, "libx264"),
+    ".mkv": ("matroska", {"cluster_time_limit": "1000"}, "libx264"),
+    ".avi": ("avi", {}, "mpeg4"),
+}
+CODEC_OPTIONS = {
+    "libx264": {"preset": "ultrafast", "tune": "zerolatency", "crf": "26"},
+    "mpeg4": {"qmin": "4", "qmax": "4"},
+}
+FPS, WIDTH = 10, 640
+KEY_FRAME_S = 2  # a fragment is written at each
+SYNC_S, RETRY_S = 5, 30
 LONGEST_HOLD_S = 2  # a longer gap, such as a camera's outage, is cut short
+PARTS = 4  # of the quota
+SIGNATURE = "Recorded by foveate"
+
+
+class _Part:
+    def __init__(self, path: Path, size: tuple[int, int]) -> None:
+        kind, options, codec = FORMATS[path.suffix.lower()]
+        self._path, self._file = path, path.open("xb", buffering=0)
+        self._video = av.open(self._file, "w", kind, {**options, "flush_packets": "1"})
+        self._video.metadata["comment"] = SIGNATURE
+        stream = self._video.add_stream(codec, FPS, CODEC_OPTIONS[codec])
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height = size
+        stream.pix_fmt, stream.gop_size, stream.thread_count = "yuv420p", KEY_FRAME_S * FPS, 1
+        self._stream, self._numbers, self._synced = stream, itertools.count(), 0.0
+
+    def write(self, canvas: Image, repeats: int) -> None:
+        frame = av.VideoFrame.from_ndarray(canvas, "rgb24").reformat(format="yuv420p", threads=1)
+        for frame.pts in itertools.islice(self._numbers, repeats):
+            self._video.mux(self._stream.encode(frame))
+        if (now := time.monotonic()) - self._synced >= SYNC_S:
+            self._synced = now
+            os.fsync(self._file.fileno())
+
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        with self._file:
+            with self._video:
+                self._video.mux(self._stream.encode(None))
+            os.fsync(self._file.fileno())
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with av.open(str(path.absolute()), metadata_errors="replace") as video:
+            return SIGNATURE in video.metadata.values()
+    except av.FFmpegError:
+        return False
 
 
 class Recording:
-    def __init__(self, path: Path, quota: float, detail_ratio: float | None) -> None:
-        if path.suffix.lower() not in CODECS:
-            raise FoveateError(f"A video's name must end in {', '.join(CODECS)}, unlike {path}.")
+    """`path` is the newest part. Earlier ones are NAME.1.mp4, NAME.2.mp4 and so on."""
+
+    fps = FPS
+
+    def __init__(
+        self,
+        path: Path,
+        quota: float,
+        detail_ratio: float | None,
+        is_source: Callable[[Path], bool] = lambda _: False,
+    ) -> None:
+        if path.suffix.lower() not in FORMATS:
+            raise FoveateError(f"A video's name must end in {', '.join(FORMATS)}, unlike {path}.")
+        if path.exists() and not path.is_file():
+            raise FoveateError(f"{path} exists, and is not a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path, self._quota, self._detail_ratio = path, quota, detail_ratio
-        self._writer: cv2.VideoWriter | None = None
+        self._spared = set(filter(is_source, self._earlier().values()))
+        self._part: _Part | None = None
         self._size: tuple[int, int] | None = None
         self._slot: int | None = None
+        self._fault: tuple[float, Exception] | None = None
 
     def write(self, item: tuple[int, FrameResult, Image, tuple[int, int]]) -> None:
         """The first of `item` counts the video's frames, so that it plays in real time."""
+        if self._fault and time.monotonic() - self._fault[0] < RETRY_S:
+            raise self._fault[1].with_traceback(None)
         slot, result, image, origin = item
         height = 2 * round(WIDTH * min(image.shape[0] / image.shape[1], 2) / 2)
         self._size = self._size or (WIDTH, max(height, 16))
         canvas = annotate(image, result, self._detail_ratio, self._size, origin)
-        if self._writer and self._path.stat().st_size > self._quota / 2:
-            self.close()
-        self._writer = self._writer or self._start(canvas)
-        repeats = 1 if self._slot is None else min(slot - self._slot, LONGEST_HOLD_S * MOST_FPS)
-        self._slot, bgr = slot, cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR)
-        for _ in range(repeats):
-            self._writer.write(bgr)
+        repeats = 1 if self._slot is None else min(slot - self._slot, LONGEST_HOLD_S * FPS)
+        self._slot = slot
+        try:
+            if self._part and self._part.size() > self._quota / PARTS:
+                self.close()
+            self._part = self._part or self._start(self._size)
+            self._part.write(canvas, repeats)
+        except (OSError, av.FFmpegError) as error:
+            self._fault = time.monotonic(), error
+            with contextlib.suppress(OSError, av.FFmpegError):
+                self.close()
+            raise
 
-    def _start(self, canvas: Image) -> cv2.VideoWriter:
-        if self._path.exists():
-            self._path.replace(older(self._path))
-        codec = int.from_bytes(CODECS[self._path.suffix.lower()], "little")
-        writer = cv2.VideoWriter(str(self._path.resolve()), codec, MOST_FPS, canvas.shape[1::-1])
-        if not writer.isOpened():
-            raise OSError(f"{self._path} cannot be written")
-        return writer
+    def _earlier(self) -> dict[int, Path]:
+        name = re.compile(rf"{re.escape(self._path.stem)}\.([0-9]+){re.escape(self._path.suffix)}")
+        found = ((name.fullmatch(path.name), path) for path in self._path.parent.iterdir())
+        return dict(sorted((int(match[1]), path) for match, path in found if match))
+
+    def _start(self, size: tuple[int, int]) -> _Part:
+        path = self._path
+        if path.is_file() and not path.stat().st_size:  # as a full disk leaves it
+            path.unlink()
+        if os.path.lexists(path):
+            path.rename(path.with_suffix(f".{max(self._earlier(), default=0) + 1}{path.suffix}"))
+        self._make_room()
+        return _Part(path, size)
+
+    def _make_room(self) -> None:
+        parts = [p for p in self._earlier().values() if p.is_file() and p not in self._spared]
+        room = self._quota * (1 - 1 / PARTS)
+        if sum(part.stat().st_size for part in parts) > room:
+            for part in filter(_is_ours, reversed(parts)):
+                if (room := room - part.stat().st_size) < 0:
+                    part.unlink()
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.release()
-        self._writer = None
+        part, self._part = self._part, None
+        if part:
+            part.close()

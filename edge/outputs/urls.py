@@ -18,12 +18,9 @@ class Url(NamedTuple):
 
 def parse_url(text: str, schemes: tuple[str, ...], example: str) -> Url:
     """The message never repeats the text, in which a password might not be recognisable."""
-    fault = FoveateError(
-        f"Cannot read that address. Write it like {example}. A password with / ? or # in it "
-        "can come from the environment, as ${NAME}."
-    )
+    fault = FoveateError(f"Cannot read that address. Write it like {example}.")
     try:
-        parts = urlsplit(secrets.expand(text.strip()))
+        parts = urlsplit(secrets.with_escaped_login(secrets.expand(text.strip())))
         port = parts.port
     except ValueError:
         raise fault from None

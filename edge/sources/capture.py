@@ -1,8 +1,8 @@
 """The process that holds a camera: python -m foveate.edge.sources.capture SOCKET PIXELS
 
 A driver may hang for ever, leak, crash, or print a password. Here that harms nothing, since this
-process can be ended and has no stderr. It serves one connection of the camera, and exits when
-the loop's end of the socket closes, however the loop died.
+process can be ended and its output is never shown as it is. It serves one connection of the
+camera, and exits when the loop's end of the socket closes, however the loop died.
 """
 
 import math
@@ -47,7 +47,7 @@ class _Drain:
         self._framing = camera.framing
         self._trouble: Reply | None = None
         self._newest: tuple[int, float, np.ndarray] | None = None
-        self._not_before, self._period_s = -math.inf, 0.0
+        self._not_before, self._period_s, self._has_worked = -math.inf, 0.0, False
         self._patience = time.monotonic() + OPEN_TIMEOUT_S + STALL_S
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -59,6 +59,8 @@ class _Drain:
                 self._read()
                 return self._report(Reply("lost", "it stopped sending frames"))
             except Unavailable as error:
+                if self._has_worked:
+                    return self._report(Reply("lost", str(error)))
                 self._report(Reply("down", str(error)))
             except FoveateError as error:
                 return self._report(Reply("refused", str(error)))
@@ -86,7 +88,7 @@ class _Drain:
                 self._patience, last = now + max(STALL_S, STALL_PERIODS * usual_s), now
                 found, pixels = driver.retrieve() if now >= self._not_before else (False, None)
                 with self._news:
-                    self._trouble = None
+                    self._trouble, self._has_worked = None, True
                     if found and pixels is not None:
                         self._newest = number, now, pixels
                         self._news.notify()

@@ -1,5 +1,7 @@
 """The cameras' own interfaces. Each gives BGR, and is only ever used in the capture process."""
 
+import contextlib
+import math
 import os
 import re
 from collections.abc import Callable
@@ -12,17 +14,18 @@ import msgspec
 import numpy as np
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.sources.frames import Framing
-from foveate.edge.sources.video import ONE_THREAD, USUAL_FPS
+from foveate.edge.sources.frames import USUAL_FPS, Framing, Size
 
 OPEN_TIMEOUT_S, READ_TIMEOUT_S = 15, 10  # opening a stream waits for its first key frame
 USUAL_SIZE = (1280, 720)
-# Some OpenCV releases wait for UDP unless told otherwise. Probing for the rate costs a second.
-FFMPEG_OPTIONS = "rtsp_transport;tcp|fpsprobesize;0|analyzeduration;100000"
+SINK = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1"
+SLOW_MODES_FPS = (21, 14, 10, 5)  # the IMX219's largest mode, the IMX708's only one, and others
+SLOWEST_PI_FPS = 5  # libcamera drops its first seven frames. The loop passes over the surplus
+CONTINUOUS_FOCUS = 2  # libcamera's AfModeEnum.Continuous
 
 
 class Camera(msgspec.Struct, frozen=True):
-    kind: Literal["webcam", "stream", "gstreamer", "picamera"]
+    kind: Literal["webcam", "stream", "gstreamer", "argus", "picamera"]
     where: int | str
     framing: Framing
     fps: float | None
@@ -44,6 +47,24 @@ def has_gstreamer() -> bool:
     return bool(re.search(r"GStreamer:\s*YES", cv2.getBuildInformation()))
 
 
+def _full_field_mode(modes: list[dict], width: int, fps: float) -> dict | None:
+    """Left to itself, picamera2 takes a mode that reads only the middle of the sensor."""
+
+    def merit(mode: dict) -> tuple[float, ...]:
+        _, _, across, down = mode["crop_limits"]
+        pixels = mode["size"][0]
+        field = round(across * down / whole, 1)
+        return field, min(pixels, width), min(mode["fps"], fps), -pixels
+
+    modes = [mode for mode in modes if "crop_limits" in mode]  # a USB camera's have none
+    whole = max((math.prod(mode["crop_limits"][2:]) for mode in modes), default=0)
+    return max(modes, key=merit, default=None)
+
+
+def _in_shape_of(size: Size) -> Size:
+    return USUAL_SIZE[0], 2 * round(USUAL_SIZE[0] * size[1] / size[0] / 2)
+
+
 class _Picamera:
     def __init__(self, camera: Camera) -> None:
         try:
@@ -57,15 +78,25 @@ class _Picamera:
             self._camera = library.Picamera2(camera.where)
         except (RuntimeError, IndexError) as error:
             raise Unavailable(f"{error}. Is its cable seated, and is it free?") from None
-        # The names are reversed: RGB888 is B, G, R in memory.
-        main = {"size": camera.framing.size or USUAL_SIZE, "format": "RGB888"}
-        controls = {"FrameDurationLimits": (round(1e6 / (camera.fps or USUAL_FPS)),) * 2}
         try:
-            self._camera.configure(self._camera.create_video_configuration(main, controls=controls))
+            self._camera.configure(self._configuration(camera))
             self._camera.start()
         except RuntimeError as error:
             self._camera.close()
             raise Unavailable(str(error)) from None
+
+    def _configuration(self, camera: Camera) -> dict:
+        fps, size = max(camera.fps or USUAL_FPS, SLOWEST_PI_FPS), camera.framing.size
+        controls: dict[str, object] = {"FrameDurationLimits": (round(1e6 / fps),) * 2}
+        if "AfMode" in self._camera.camera_controls:  # it would stay focused at one metre
+            controls["AfMode"] = CONTINUOUS_FOCUS
+        sensor = {}
+        if mode := _full_field_mode(self._camera.sensor_modes, (size or USUAL_SIZE)[0], fps):
+            sensor = {"output_size": mode["size"], "bit_depth": mode["bit_depth"]}
+            size = size or _in_shape_of(mode["size"])  # another shape would be cropped to fit
+        # The names are reversed: RGB888 is B, G, R in memory.
+        main = {"size": size or USUAL_SIZE, "format": "RGB888"}
+        return self._camera.create_video_configuration(main, controls=controls, sensor=sensor)
 
     def grab(self) -> bool:
         self._frame = self._camera.capture_array("main", wait=READ_TIMEOUT_S)
@@ -90,24 +121,20 @@ def _webcam(camera: Camera) -> cv2.VideoCapture:
             if denied
             else "it is not plugged in, or is in use"
         )
-    if camera.framing.size:
-        # Before the size, since USB 2 cannot carry 720p uncompressed.
-        capture.set(cv2.CAP_PROP_FOURCC, int.from_bytes(b"MJPG", "little"))
-        capture.set(cv2.CAP_PROP_FRAME_WIDTH, camera.framing.size[0])
-        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, camera.framing.size[1])
+    width, height = camera.framing.size or USUAL_SIZE  # OpenCV's own choice is 640x480
+    # Before the size, since USB 2 cannot carry 720p uncompressed.
+    capture.set(cv2.CAP_PROP_FOURCC, int.from_bytes(b"MJPG", "little"))
+    capture.set(cv2.CAP_PROP_FRAME_WIDTH, width)
+    capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height)
     if camera.fps:
         capture.set(cv2.CAP_PROP_FPS, camera.fps)
     return capture
 
 
-def _stream(camera: Camera) -> cv2.VideoCapture:
-    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", FFMPEG_OPTIONS)
-    options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * OPEN_TIMEOUT_S]
-    options += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * READ_TIMEOUT_S]
-    capture = cv2.VideoCapture(str(camera.where), cv2.CAP_FFMPEG, options + ONE_THREAD)
-    if not capture.isOpened():
-        raise Unavailable("it does not answer, refuses the login, or has no such stream")
-    return capture
+def _stream(camera: Camera) -> Driver:
+    from foveate.edge.sources.streams import Stream
+
+    return Stream(camera)
 
 
 def _gstreamer(camera: Camera) -> cv2.VideoCapture:
@@ -118,8 +145,26 @@ def _gstreamer(camera: Camera) -> cv2.VideoCapture:
         )
     capture = cv2.VideoCapture(str(camera.where), cv2.CAP_GSTREAMER)
     if not capture.isOpened():
-        raise Unavailable("its pipeline does not start. `gst-launch-1.0` will say why")
+        raise Unavailable("its pipeline does not start")
     return capture
+
+
+def _argus(camera: Camera) -> cv2.VideoCapture:
+    """It cannot be asked for its modes, and fails at a rate that no mode of this size reaches."""
+    width, height = camera.framing.size or USUAL_SIZE
+    # The usual rate at least, which not every mode can go under.
+    for rate in dict.fromkeys([round(max(camera.fps or 0, USUAL_FPS)), 30, *SLOW_MODES_FPS]):
+        pipeline = (
+            f"nvarguscamerasrc sensor-id={camera.where} ! "
+            f"video/x-raw(memory:NVMM),width={width},height={height},framerate={rate}/1 ! "
+            f"nvvidconv ! video/x-raw,format=BGRx ! {SINK} sync=false"
+        )
+        with contextlib.suppress(Unavailable):
+            capture = _gstreamer(msgspec.structs.replace(camera, where=pipeline))
+            if capture.grab():
+                return capture
+            capture.release()
+    raise Unavailable(f"it gives no frame of {width}x{height}")
 
 
 def open_driver(camera: Camera) -> Driver:
@@ -127,6 +172,7 @@ def open_driver(camera: Camera) -> Driver:
         "webcam": _webcam,
         "stream": _stream,
         "gstreamer": _gstreamer,
+        "argus": _argus,
         "picamera": _Picamera,
     }
     return kinds[camera.kind](camera)

@@ -3,7 +3,8 @@
 import math
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import cv2
@@ -13,7 +14,7 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
 from foveate.edge.runtime.geometry import Box, resize
 
-LONGEST_WAIT_S = 0.5
+LONGEST_WAIT_S, USUAL_FPS = 0.5, 30.0
 MAX_SIDE, MAX_MASKS = 16384, 256
 Corners = tuple[int, int, int, int]  # x0, y0, x1, y1
 Size = tuple[int, int]  # width, height
@@ -28,6 +29,34 @@ class Frame(NamedTuple):
     origin: tuple[int, int] = (0, 0)  # of `image` in the whole frame, where a region is cut out
     masks: tuple[Box, ...] = ()  # areas of `image` to ignore
     offset_s: float | None = None  # within a video file
+    file: Path | None = None  # that video
+    is_still: bool = False  # a picture, which may have nothing to do with the one before
+
+
+class Shot(NamedTuple):
+    """A recorded frame, whose pixels are only converted if they are wanted."""
+
+    number: int
+    time_s: float
+    lasts_s: float
+    image: Callable[[], Image]
+    file: Path | None = None  # the video that it is from
+    file_start_s: float = 0.0
+    is_still: bool = False
+
+
+def joined(parts: Iterable[Iterable[Shot]]) -> Generator[Shot, None, None]:
+    """End to end, so that numbers and times run on."""
+    number, time_s = 0, 0.0
+    for part in parts:
+        first, start_s = number, time_s
+        for shot in part:
+            number, time_s = first + shot.number + 1, start_s + shot.time_s + shot.lasts_s
+            yield shot._replace(
+                number=number - 1,
+                time_s=start_s + shot.time_s,
+                file_start_s=start_s + shot.file_start_s,
+            )
 
 
 class Pause(NamedTuple):
@@ -113,7 +142,6 @@ class Framing(msgspec.Struct, frozen=True):
 class Source(Protocol):
     name: str  # without passwords
     period_s: float
-    is_video: bool  # a folder's pictures may have nothing to do with each other
     every_frame: bool  # nothing is dropped, so outputs may make the loop wait
 
     @property

@@ -1,7 +1,9 @@
 """A live camera, which may go away and come back any number of times."""
 
+import fcntl
 import math
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,20 +16,27 @@ import msgspec
 import numpy as np
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.secrets import hide
+from foveate.edge.secrets import hide, without_secrets
 from foveate.edge.sources import capture
 from foveate.edge.sources.capture import Reply
 from foveate.edge.sources.drivers import Camera
-from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Pause
-from foveate.edge.sources.video import USUAL_FPS
+from foveate.edge.sources.frames import LONGEST_WAIT_S, USUAL_FPS, Frame, Pause
 
 ANSWER_S = 20.0  # the process answers twice a second, once Python has started
 STEADY_S = 1.0  # a connection that lasted this long resets the back-off
+MOST_OUTPUT_BYTES, LONGEST_REASON = 2**16, 400
+COMPLAINT = re.compile(r"error|fail|cannot|can't|unable|denied|busy|timed out|no such", re.I)
+LOG_PREFIX = re.compile(r"^(\[[^]]*\]\s*)*(global \S+( \(\d+\))? \S+ )?(OpenCV \| )?")
+ENVIRONMENT = {
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_LOG_LEVEL": "WARNING",
+}
 
 
 def _shared_file() -> BinaryIO:
     if hasattr(os, "memfd_create"):  # never on a disk, which video would wear out
-        return os.fdopen(os.memfd_create("frame"), "rb")
+        return os.fdopen(os.memfd_create("foveate"), "r+b")
     return tempfile.TemporaryFile()
 
 
@@ -36,17 +45,18 @@ class _Process:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(ANSWER_S)
         self._lines = self._channel.makefile("rb")
-        self._shared = _shared_file()
+        self._shared, self._output, self._complaint = _shared_file(), _shared_file(), ""
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # so that it can be emptied
         with theirs:
             shared = theirs.fileno(), self._shared.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-m", capture.__name__, *map(str, shared)],
                 pass_fds=shared,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
                 start_new_session=True,  # Ctrl-C is the loop's to handle
-                env=os.environ | {"OPENCV_FOR_THREADS_NUM": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | ENVIRONMENT,
             )
         self._opened = False
         self.cpu_s = 0.0
@@ -59,9 +69,23 @@ class _Process:
             self._channel.sendall(opening + f"{not_before}\n".encode())
             reply = msgspec.json.decode(self._lines.readline(), type=Reply)
         except (OSError, msgspec.DecodeError):
-            return Reply("lost", "its driver crashed or hung")
+            reply = Reply("lost", "its driver crashed or hung", cpu_s=self.cpu_s)
         self.cpu_s = reply.cpu_s
+        self._listen(reply)
+        if reply.fault and self._complaint:
+            reply.fault = f"{reply.fault.rstrip('.')} ({self._complaint})"
         return reply
+
+    def _listen(self, reply: Reply) -> None:
+        """Keeps the driver's first complaint since the last frame. Later ones follow from it."""
+        if output := os.pread(self._output.fileno(), MOST_OUTPUT_BYTES, 0):
+            os.ftruncate(self._output.fileno(), 0)
+        if reply.kind == "frame":
+            self._complaint = ""
+        elif not self._complaint:
+            lines = filter(COMPLAINT.search, output.decode(errors="replace").splitlines())
+            said = without_secrets(hide(LOG_PREFIX.sub("", next(lines, ""))))
+            self._complaint = said.strip()[:LONGEST_REASON]
 
     def pixels(self, shape: tuple[int, ...]) -> np.ndarray:
         image = np.empty(shape, np.uint8)
@@ -70,7 +94,7 @@ class _Process:
 
     def close(self) -> None:
         """Gently first: a Jetson's camera daemon does not get over a client that is killed."""
-        for handle in (self._lines, self._channel, self._shared):
+        for handle in (self._lines, self._channel, self._shared, self._output):
             handle.close()
         try:
             self._process.wait(capture.RELEASE_S + 2 * LONGEST_WAIT_S)
@@ -80,7 +104,7 @@ class _Process:
 
 
 class Live:
-    unreadable, every_frame, is_video = 0, False, True
+    unreadable, every_frame = 0, False
 
     def __init__(self, name: str, camera: Camera, wait: bool) -> None:
         """Without `wait`, a camera that is missing at the start is an error."""
@@ -115,7 +139,7 @@ class Live:
             framing = self._camera.framing.pinned(reply.size)  # for the processes that follow
             self._camera = msgspec.structs.replace(self._camera, framing=framing)
         if reply.kind != "wait":
-            self._fault = hide(reply.fault).rstrip(".") or None
+            self._fault = without_secrets(hide(reply.fault)).rstrip(".") or None
         return reply
 
     def next(self, not_before: float, stop: threading.Event) -> Frame | Pause | None:

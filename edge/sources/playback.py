@@ -1,70 +1,58 @@
-"""A video or a folder of pictures, played like a camera."""
+"""Recorded frames, played like a camera."""
 
-import math
+import itertools
 import threading
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
 
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import Image, read_image
 from foveate.edge.progress import log
-from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Framing, Pause
+from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Framing, Pause, Shot, joined
 
 
-class Clip(Protocol):
-    def read(self) -> Image | None: ...
+class Losses(set[str]):
+    """What could not be read. Each is said once, however often a loop meets it."""
 
-    def skip(self) -> bool: ...
-
-    def close(self) -> None: ...
-
-
-class Pictures:
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = iter(paths)
-
-    def read(self) -> Image | None:
-        path = next(self._paths, None)
-        return read_image(path) if path else None
-
-    def skip(self) -> bool:
-        return next(self._paths, None) is not None
-
-    def close(self) -> None:
-        pass
+    def add(self, loss: str) -> None:
+        if loss not in self:
+            log.warning("%s", loss)
+        super().add(loss)
 
 
 class Playback:
-    """Frames fall due at a fixed rate, and those that are overtaken are dropped."""
+    """Frames fall due at their own times, and those that are overtaken are dropped."""
 
     cpu_s = 0.0
 
     def __init__(
         self,
         name: str,
-        open_clip: Callable[[], Clip],
+        shots: Callable[[], Iterable[Shot]],
         fps: float,
         loop: bool = False,
         every_frame: bool = False,
         framing: Framing | None = None,
-        file_fps: float | None = None,
+        losses: Losses | None = None,
     ) -> None:
-        """`file_fps` is the rate that a video file was recorded at."""
-        self.name, self.period_s, self._framing = name, 1 / fps, framing or Framing()
-        self._file_fps = file_fps
+        """`fps` is the usual rate of the `shots`, which are asked for again on each lap."""
+        self.name, self.period_s, self.every_frame = name, 1 / fps, every_frame
+        self._framing = framing or Framing()
+        self._losses = Losses() if losses is None else losses
+        self._shots = joined(self._lap(shots) for _ in (itertools.count() if loop else [0]))
         self._coming: Frame | None = None
-        self._open_clip, self._loop, self.every_frame = open_clip, loop, every_frame
-        self._clip = open_clip()
-        self.is_video = not isinstance(self._clip, Pictures)
         self._start: float | None = None
-        self._position = self._lap_start = 0
-        self._named: set[str] = set()
+        self._has_played = False
 
     @property
     def unreadable(self) -> int:
-        return len(self._named)
+        return len(self._losses)
+
+    def _lap(self, shots: Callable[[], Iterable[Shot]]) -> Iterator[Shot]:
+        count = 0
+        for count, shot in enumerate(shots(), 1):  # noqa: B007
+            yield shot
+        if not count or (count <= self.unreadable and not self._has_played):
+            raise FoveateError(f"{self.name} has no frame that can be read.")
 
     def start(self) -> None:
         pass
@@ -79,48 +67,27 @@ class Playback:
         return Pause() if self._coming else frame
 
     def _decode(self, not_before: float) -> Frame | None:
-        start = self._start = self._start or time.monotonic()
-        wanted = self._position
-        if not self.every_frame:
-            newest = math.floor((time.monotonic() - start) / self.period_s)
-            wanted = max(
-                wanted, newest, math.ceil(max(not_before - start, 0) / self.period_s - 1e-6)
-            )
-        if (image := self._read(wanted)) is None:
-            return None
-        index = self._position - 1
-        due = not_before if self.every_frame else start + index * self.period_s
-        image = self._framing.orient(image)
-        size = image.shape[1], image.shape[0]
+        now = time.monotonic()
+        start = self._start = self._start or now
+        for shot in self._shots:
+            due = not_before if self.every_frame else start + shot.time_s
+            if self.every_frame or not (due + shot.lasts_s <= now or due < not_before - 1e-6):
+                try:
+                    return self._frame(shot, due)
+                except ImageError as error:
+                    self._losses.add(str(error))
+        return None
+
+    def _frame(self, shot: Shot, due: float) -> Frame:
+        image = self._framing.orient(shot.image())
+        self._has_played, size = True, (image.shape[1], image.shape[0])
         self._framing = self._framing.pinned(size)
         kept, masks = self._framing.place(size)
-        offset_s = round((index - self._lap_start) / self._file_fps, 3) if self._file_fps else None
+        offset_s = round(shot.time_s - shot.file_start_s, 3) if shot.file else None
         # Decoding stands in for the camera, so a frame is no older than its decoding.
-        times = max(due, time.monotonic()), index * self.period_s
-        return Frame(index, kept.window(image), *times, kept[:2], masks, offset_s)
-
-    def _read(self, wanted: int) -> Image | None:
-        while True:
-            try:
-                if self._position < wanted:
-                    if self._clip.skip():
-                        self._position += 1
-                        continue
-                elif (image := self._clip.read()) is not None:
-                    self._position += 1
-                    return image
-            except ImageError as error:
-                self._position += 1
-                if str(error) not in self._named:
-                    self._named.add(str(error))
-                    log.warning("%s", error)
-                continue
-            if self._position - self._lap_start <= self.unreadable:
-                raise FoveateError(f"{self.name} has no frame that can be read.")
-            if not self._loop:
-                return None
-            self._clip.close()
-            self._clip, self._lap_start = self._open_clip(), self._position
+        times = max(due, time.monotonic()), shot.time_s
+        origin = shot.file, shot.is_still
+        return Frame(shot.number, kept.window(image), *times, kept[:2], masks, offset_s, *origin)
 
     def close(self) -> None:
-        self._clip.close()
+        self._shots.close()

@@ -1,55 +1,114 @@
-"""Reading video files."""
+"""Reading video files by their own timestamps, and past any damage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
-import cv2
+import av
 
-from foveate.edge.errors import FoveateError
+from foveate.edge.errors import ImageError
 from foveate.edge.images import Image
+from foveate.edge.progress import log
+from foveate.edge.sources.decoding import Pixels, complaints
+from foveate.edge.sources.frames import MAX_SIDE, USUAL_FPS, Shot
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
-USUAL_FPS = 30.0
-# Decoder threads would hide their work from the budgets. Before 4.7 OpenCV has no such setting.
-ONE_THREAD = [cv2.CAP_PROP_N_THREADS, 1] if hasattr(cv2, "CAP_PROP_N_THREADS") else []
+EARLIEST_STEP_S, LONGEST_STEP_S = -1.0, 600.0  # beyond these, the recorder's clock has jumped
+MISSING_END_S = 0.5
 
 
 class Video:
-    def __init__(self, path: Path) -> None:
+    """Iterate over it once. At the end, `on_loss` is told what could not be read, if anything."""
+
+    def __init__(self, path: Path, on_loss: Callable[[str], object] | None = None) -> None:
         if not path.is_file():
-            raise FoveateError(f"{path} does not exist.")
-        self.path = path
-        # An absolute path, so that FFmpeg never takes a name with a colon for a protocol.
-        self._capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, ONE_THREAD)
-        if not self._capture.isOpened():
-            raise FoveateError(f"{path} is damaged, or not a video.")
-        fps = self._capture.get(cv2.CAP_PROP_FPS)
-        self.fps = fps if 0 < fps <= 1000 else USUAL_FPS
-        self.length = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
+            raise ImageError(f"{path} does not exist.")
+        self.path, self._on_loss = path, on_loss or partial(log.warning, "%s")
+        try:
+            # Absolute, so that a colon is never a protocol's. A playlist may not go online.
+            local = {"protocol_whitelist": "file"}
+            self._file = av.open(str(path.absolute()), options=local, metadata_errors="replace")
+        except av.FFmpegError as error:
+            raise ImageError(f"{path} is damaged, or not a video: {error.strerror}.") from None
+        stream = self._file.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or not stream.codec_context:
+            raise ImageError(f"{path} is damaged, or not a video: it has no pictures.")
+        if max(stream.width, stream.height) > MAX_SIDE:
+            raise ImageError(f"{path} is larger than the limit of {MAX_SIDE} pixels a side.")
+        self._stream, self._pixels = stream, Pixels(stream, "rgb24")
+        fps = float(stream.average_rate or stream.guessed_rate or 0)
+        self.fps = fps if 0 < fps <= 1000 else USUAL_FPS  # the mean, where it varies
+        # The whole file's duration may be its sound's, and so promises no picture.
+        self._promised_s = float((stream.duration or 0) * (stream.time_base or 0))
+        self._slack_s = MISSING_END_S + 2 / self.fps
+        if self._file.format.name == "avi":  # it has no stamps, so damage only makes it shorter
+            self._promised_s, self._slack_s = stream.frames / self.fps, 2.5 / self.fps
+        self.duration_s = self._promised_s or (self._file.duration or 0) / av.time_base
+        self._now_s, self._lost = 0.0, 0
+        self._damaged_s: tuple[float, float] | None = None  # the first place, and the last
 
-    def skip(self) -> bool:
-        """Pass one frame without converting it. False at the end."""
-        return self._capture.grab()
+    def _note_damage(self) -> None:
+        self._damaged_s = (self._damaged_s or [self._now_s])[0], self._now_s
 
-    def read(self) -> Image | None:
-        found, bgr = self._capture.read()
-        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB) if found else None
+    def _frames(self) -> Iterator[av.VideoFrame]:
+        packets = self._file.demux(self._stream)
+        while True:
+            before, _ = complaints()
+            try:
+                packet = next(packets, None)
+            except av.FFmpegError:
+                return self._note_damage()
+            # Some containers pass over what they cannot read, and only log it.
+            if complaints()[0] > before or (packet is not None and packet.is_corrupt):
+                self._note_damage()
+            if packet is None:
+                return None
+            try:
+                yield from self._stream.decode(packet)
+            except av.FFmpegError:
+                self._lost += 1
+                self._note_damage()
 
-    def close(self) -> None:
-        self._capture.release()
+    def __iter__(self) -> Generator[Shot, None, None]:
+        shift_s, ends_s, count = math.nan, 0.0, 0
+        with self._file:
+            for count, frame in enumerate(self._frames(), 1):
+                stamp_s = ends_s if frame.time is None else frame.time
+                if not EARLIEST_STEP_S < stamp_s + shift_s - self._now_s <= LONGEST_STEP_S:
+                    shift_s = ends_s - stamp_s
+                self._now_s = max(stamp_s + shift_s, self._now_s + 1e-3 * (count > 1))
+                lasts_s = float((frame.duration or 0) * (frame.time_base or 0)) or 1 / self.fps
+                ends_s = self._now_s + lasts_s
+                if frame.is_corrupt:
+                    self._note_damage()
+                number = count - 1 + self._lost
+                yield Shot(number, self._now_s, lasts_s, partial(self._pixels, frame), self.path)
+        if not count:
+            raise ImageError(f"{self.path} has no frame that can be read.")
+        self._report(ends_s)
+
+    def _report(self, ends_s: float) -> None:
+        if self._promised_s - ends_s > self._slack_s:
+            self._on_loss(
+                f"{self.path} is cut short: it ends after {ends_s:.1f} of {self._promised_s:.1f} s."
+            )
+        elif self._damaged_s:
+            place = " to ".join(dict.fromkeys(f"{seconds:.1f} s" for seconds in self._damaged_s))
+            lost = f", and {self._lost} frames are lost" * bool(self._lost)
+            self._on_loss(f"{self.path} is damaged at {place}{lost}. The rest was read.")
+
+
+def sampled(shots: Iterable[Shot], per_second: float) -> Iterator[Shot]:
+    """The first frame of each period."""
+    taken = -1
+    for shot in shots:
+        if (period := math.floor(shot.time_s * per_second + 1e-3)) > taken:
+            taken = period
+            yield shot._replace(lasts_s=max(shot.lasts_s, 1 / per_second))
 
 
 def sample_frames(path: Path, per_second: float, most: int) -> Iterator[tuple[int, Image]]:
     """Evenly spaced frames from the whole video, with their numbers."""
     video = Video(path)
-    stride = max(1, round(video.fps / per_second), math.ceil(video.length / most))
-    try:
-        for index in range(0, most * stride, stride):
-            if (frame := video.read()) is None:
-                return
-            yield index, frame
-            for _ in range(stride - 1):
-                video.skip()
-    finally:
-        video.close()
+    shots = sampled(video, min(per_second, most / max(video.duration_s, 1e-3)))
+    return ((shot.number, shot.image()) for shot, _ in zip(shots, range(most), strict=False))

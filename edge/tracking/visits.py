@@ -1,7 +1,9 @@
 """A visit, and the rules by which an answer becomes one."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -99,7 +101,7 @@ class Visit:
     snapshot: Image
     box: Box  # in the snapshot
 
-    def event(self, camera: str) -> Event:
+    def event(self, camera: str, file: Path | None = None) -> Event:
         first, last = self.first, self.last
         duration_s, offset_s = round(last.scene_s - first.scene_s, 3), None
         if (start := first.offset_s) is not None and (end := last.offset_s) is not None:
@@ -112,10 +114,11 @@ class Visit:
             label=self.name.label,
             class_index=self.name.class_index,
             confidence=self.name.confidence,
-            start=first.time,
+            start=last.time - duration_s,  # the wall clock may have been set in between
             end=last.time,
             duration_s=duration_s,
             frames=(first.frame, last.frame),
+            file=os.fsencode(file).decode(errors="backslashreplace") if file else None,
             offset_s=offset_s,
             box=self.box,
         )

@@ -1,4 +1,4 @@
-"""An HTTP server that only its own page, or a client with the token, can use."""
+"""An HTTP server that needs its token, and refuses what other web sites ask."""
 
 import contextlib
 import hmac
@@ -86,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self._is_foreign(url.path):
             return Response(b"Only the page itself may ask for this.", status=403)
         if self.server.token and not self._has_token(query):
-            return Response(b"Add ?token=... to the address.", status=401)
+            return Response(b"This needs its token. `foveate view` gives the link.", status=401)
         if not (route := self.server.routes.get((self.command, url.path))):
             return Response(b"There is no such page.", status=404)
         # No form on another site can send this type.
@@ -120,10 +120,10 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, address: str, token: str | None, routes: Routes) -> None:
         host, port = parse_address(address)
         self.token, self.routes = secrets.expand(token or ""), routes
-        if (self.token or not is_loopback(host)) and len(self.token) < SHORTEST_TOKEN:
+        if (token or not is_loopback(host)) and len(self.token) < SHORTEST_TOKEN:
             raise FoveateError(
                 f"Listening on {host} needs a token of {SHORTEST_TOKEN} characters or more. "
-                "Set FOVEATE_TOKEN, or stay on 127.0.0.1 and use `foveate view HOST`."
+                "Set FOVEATE_TOKEN."
             )
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:

@@ -3,31 +3,21 @@
 import contextlib
 import fcntl
 import json
-import re
 import shlex
-import shutil
 import subprocess
 import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from foveate.edge.control.sockets import exchange, is_live
+from foveate.edge.control.sockets import RECONFIGURED, exchange, is_live
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import write_bytes
 from foveate.edge.progress import note
-from foveate.edge.telemetry.board import detect, usual_camera
-from foveate.edge.telemetry.sysroot import sysroot
-from foveate.firmware_scripts.board import processes, releases, unit
-from foveate.firmware_scripts.board.layout import CONFIG, PYTHON, SECRETS, Layout
+from foveate.firmware_scripts.board import processes, releases, settings, unit
+from foveate.firmware_scripts.board.layout import CONFIG, PYTHON, Layout
 from foveate.firmware_scripts.board.receiving import receive
 
 KEEPER_START_S = 30
-FIRST_CONFIG = """\
-# Any flag of `foveate run`. Updates keep this file, and paths start from its folder.
-events = "events.jsonl"
-view = true
-view-address = "127.0.0.1:0"
-"""
 
 
 @contextlib.contextmanager
@@ -41,40 +31,8 @@ def alone(layout: Layout) -> Iterator[None]:
             ) from None
         with contextlib.suppress(OSError):  # a deploy that died may have left a trial under way
             exchange(layout.keeper, b"", None)
+        settings.conclude(layout)
         yield
-
-
-def _with_setting(text: str, name: str, value: object) -> str:
-    line = f"{name} = {json.dumps(value, ensure_ascii=False)}"
-    text, found = re.subn(rf"(?im)^[ \t]*{name}[ \t]*=.*$", lambda _: line, text)
-    return text if found else f"{text.rstrip()}\n{line}\n"
-
-
-def _config(present: str | None, plan: dict) -> str:
-    text, source = plan["config"] or present, plan["source"]
-    if text is None:
-        text, source = FIRST_CONFIG, source or usual_camera(sysroot(), detect(sysroot()))
-    if source is None:
-        return text
-    is_file = source.startswith("/") and not source.startswith("/dev/")
-    return _with_setting(_with_setting(text, "source", source), "loop", is_file)
-
-
-def _propose_settings(layout: Layout, plan: dict) -> bool:
-    """Whether they differ from the site's. They take effect only with a trial that passes."""
-    shutil.rmtree(layout.proposed, ignore_errors=True)
-    paths = (layout / "site" / name for name in (CONFIG, SECRETS))
-    config, secrets = (path.read_text("utf-8-sig") if path.exists() else None for path in paths)
-    changes = {}
-    if (wanted := _config(config, plan)) != config:
-        changes[CONFIG] = wanted
-    if (merged := json.loads(secrets or "{}") | plan["secrets"]) != json.loads(secrets or "{}"):
-        changes[SECRETS] = json.dumps(merged)
-    for name, text in changes.items():
-        write_bytes(layout.proposed / name, text.encode(), 0o660)
-        layout.proposed.chmod(0o2770)
-        (layout.proposed / name).chmod(0o660)
-    return bool(changes)
 
 
 def _check(layout: Layout, release: str) -> None:
@@ -83,7 +41,7 @@ def _check(layout: Layout, release: str) -> None:
     command = layout.command(release, "check", layout.release(release) / "bundle", backend)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(
-        ["nice", *command], env=layout.environment(), text=True, umask=0o002, **pipes
+        ["nice", *command], env=layout.environment(), text=True, **pipes
     ) as check:  # type: ignore[call-overload]
         line = ""
         for line in check.stdout:
@@ -153,6 +111,26 @@ def _or_the_old_one(layout: Layout) -> Iterator[None]:
         raise FoveateError(f"{str(error).rstrip('.')}.{kept}") from None
 
 
+def _release(layout: Layout, plan: dict) -> str:
+    """A release is a model, a runtime and a config, so another config makes another release."""
+    runtime, present = releases.build_runtime(layout, plan), settings.read(layout / "site")
+    wanted, current = settings.planned(present, plan), next(iter(layout.history()), None)
+    is_same = current and wanted == present and releases.holds(layout, current, plan, runtime)
+    release = current if current and is_same else releases.name_after(current, plan, runtime)
+    releases.build_release(layout, release, plan, runtime)
+    if current and not is_same:
+        settings.remember(layout, current, present)
+    settings.propose(layout, release, present, wanted)
+    return release
+
+
+def _reconfigure(layout: Layout) -> None:
+    """The limits in a config that has just been deployed are the newest instruction."""
+    for pid in processes.loops(layout):
+        with contextlib.suppress(OSError):
+            exchange(layout.socket(pid), RECONFIGURED)
+
+
 def install(layout: Layout, kit: BinaryIO) -> dict:
     layout.claim()
     with alone(layout):
@@ -160,8 +138,7 @@ def install(layout: Layout, kit: BinaryIO) -> dict:
             note("Receiving")
             plan, received = receive(layout, kit)
             note("Installing")
-            release = releases.build_release(layout, plan, releases.build_runtime(layout, plan))
-            is_new = _propose_settings(layout, plan) or [release] != layout.history()[:1]
+            is_new = [release := _release(layout, plan)] != layout.history()[:1]
             is_running = is_live(layout.keeper) and any(
                 processes.status(layout, pid) for pid in processes.loops(layout)
             )
@@ -171,6 +148,8 @@ def install(layout: Layout, kit: BinaryIO) -> dict:
                 if not layout.history():
                     _place_commands(layout, plan)
                 switch(layout, release, plan["health_s"])
+        if plan["config"]:
+            _reconfigure(layout)
         note("Tidying")
         _place_commands(layout, plan)
         releases.prune(layout, files_too=True)
@@ -182,6 +161,9 @@ def roll_back(layout: Layout, health_s: float) -> dict:
     with alone(layout), _or_the_old_one(layout):
         if len(history := layout.history()) < 2:
             raise FoveateError("There is no earlier release to go back to.")
-        shutil.rmtree(layout.proposed, ignore_errors=True)
+        present, earlier = settings.read(layout / "site"), settings.read(layout.release(history[1]))
+        if earlier.get(CONFIG, present.get(CONFIG)) != present.get(CONFIG):
+            settings.set_aside(layout, present)
+        settings.propose(layout, history[1], present, earlier)
         switch(layout, history[1], health_s, is_rollback=True)
     return _outcome(layout, changed=True)

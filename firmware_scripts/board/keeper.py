@@ -9,7 +9,6 @@ import fcntl
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import struct
@@ -20,7 +19,7 @@ import time
 from foveate.edge import service
 from foveate.edge.control.sockets import listening
 from foveate.edge.errors import FoveateError
-from foveate.firmware_scripts.board import processes
+from foveate.firmware_scripts.board import processes, settings
 from foveate.firmware_scripts.board.layout import CONFIG, SECRETS, Layout
 from foveate.firmware_scripts.board.logbook import Logbook
 
@@ -90,15 +89,15 @@ class Keeper:
             else site / name
             for name in (CONFIG, SECRETS)
         )
-        told = layout.environment() | (json.loads(secrets.read_bytes()) if secrets.exists() else {})
+        told = layout.environment(as_service=True)
+        told |= json.loads(secrets.read_bytes()) if secrets.exists() else {}
         told |= {
             service.TURN: str(layout / "run/turn"),
             "NOTIFY_SOCKET": "@" + self._signs.getsockname()[1:].decode(),
             "WATCHDOG_USEC": str(int(1e6 * WATCHDOG_S)),
             "FOVEATE_TIMESTAMPS": "1",
         }
-        flags = f"--config={config}", f"--state-dir={site}", "--wait"
-        command = layout.command(release, "run", layout.release(release) / "bundle", *flags)
+        command = layout.loop_command(release, config)
         loop = subprocess.Popen(
             command, cwd=site, env=told, stdout=subprocess.DEVNULL, stderr=self._log.file
         )
@@ -119,6 +118,7 @@ class Keeper:
 
     def _resume(self) -> None:
         try:
+            settings.conclude(self._layout)
             if releases := self._layout.history():
                 return self._take_over(releases[0], on_trial=False)
         except (FoveateError, OSError, ValueError) as error:
@@ -151,15 +151,13 @@ class Keeper:
                 self._await_health(layout.described(release)["backend"], request["health_s"])
             earlier = layout.history()[request["is_rollback"] :]
             layout.record(list(dict.fromkeys([release, *earlier]))[:KEPT_RELEASES])
-            for name in (SECRETS, CONFIG):
-                with contextlib.suppress(FileNotFoundError):
-                    (layout.proposed / name).replace(layout / "site" / name)
+            settings.conclude(layout)
         except (FoveateError, OSError, ValueError):
             if self._loop is not before:
                 self._resume()
             raise
         finally:
-            shutil.rmtree(layout.proposed, ignore_errors=True)
+            settings.withdraw(layout)
 
     def _answer(self) -> None:
         with contextlib.suppress(OSError), self._requests.accept()[0] as client:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import write_bytes
+from foveate.edge.files import SHARED_CACHE, real_path, write_bytes
 
 SYSTEM_PREFIX, USER_PREFIX = "/opt/foveate", "~/.local/share/foveate"
 PYTHON = "/usr/bin/python3"  # the one that the system's numpy, OpenCV and TensorRT belong to
 CONFIG, SECRETS = "foveate.toml", "secrets.json"
+SOURCE = "FOVEATE_SOURCE"  # carries the camera that `doctor --host` is to try
 FORMAT = 1
 
 
@@ -27,7 +28,7 @@ class Layout:
             prefix = SYSTEM_PREFIX if cls(Path(SYSTEM_PREFIX)).marker.exists() else USER_PREFIX
         if not prefix.isprintable():
             raise FoveateError("The prefix cannot hold control characters.")
-        return cls(Path(prefix).expanduser().resolve())
+        return cls(real_path(Path(prefix).expanduser()))
 
     def __truediv__(self, name: str) -> Path:
         return self.prefix / name
@@ -53,6 +54,26 @@ class Layout:
         """A config and secrets that are on trial."""
         return self / "site/proposed"
 
+    @property
+    def cache(self) -> Path:
+        return self / "cache"
+
+    @property
+    def service_cache(self) -> Path:
+        return self / "site/cache"
+
+    @property
+    def loop_flags(self) -> list[str]:
+        """What the command of a keeper's loop ends with."""
+        return [f"--state-dir={self / 'site'}", "--wait"]
+
+    def socket(self, pid: int) -> Path:
+        return self / f"run/{pid}.sock"
+
+    def contains(self, path: Path) -> bool:
+        """Whether no link leads to it."""
+        return path.is_relative_to(self.prefix) and Path(os.path.realpath(path)) == path
+
     def claim(self) -> None:
         """A folder with other things in it is never taken over, nor later removed."""
         self.prefix.mkdir(parents=True, exist_ok=True)
@@ -60,17 +81,24 @@ class Layout:
             if {entry.name for entry in self.prefix.iterdir()} - {"lost+found"}:
                 raise FoveateError(f"{self.prefix} holds other files. Choose another --prefix.")
             self.marker.touch()
-        for name in ("objects", "releases", "runtimes", "bin"):
+        for name in ("objects", "releases", "runtimes", "bin", "cache"):
             (self / name).mkdir(exist_ok=True)
         for name in ("site", "run"):
             (self / name).mkdir(0o770, exist_ok=True)
 
     def history(self) -> list[str]:
-        """The release that has passed its trial, then the ones before it."""
+        """The release that has passed its trial, then the ones before it.
+
+        The service writes this list, so it can only choose among those that were installed.
+        """
         try:
-            return json.loads((self / "site/releases.json").read_bytes())["releases"]
+            names = json.loads((path := self / "site/releases.json").read_bytes())["releases"]
+            installed = {found.parent.name for found in self.prefix.glob("releases/*/release.json")}
+            return [name for name in names if name in installed]
         except FileNotFoundError:
             return []
+        except (ValueError, KeyError, TypeError):
+            raise FoveateError(f"{path} is damaged. Remove it, and deploy again.") from None
 
     def record(self, releases: list[str]) -> None:
         content = json.dumps({"foveate_format": FORMAT, "releases": releases})
@@ -91,7 +119,14 @@ class Layout:
         python = self / "runtimes" / self.described(release)["runtime"] / "bin/python"
         return [str(python), "-I", "-B", "-m", "foveate", *map(str, arguments)]
 
-    def environment(self) -> dict[str, str]:
-        ours = {"FOVEATE_RUNTIME_DIR": self / "run", "XDG_CACHE_HOME": self / "site/cache"}
+    def loop_command(self, release: str, config: Path) -> list[str]:
+        bundle = self.release(release) / "bundle"
+        return self.command(release, "run", bundle, f"--config={config}", *self.loop_flags)
+
+    def environment(self, as_service: bool = False) -> dict[str, str]:
+        """Engines are code, so the service reads the user's cache, but never the reverse."""
+        ours = {"FOVEATE_RUNTIME_DIR": self / "run", "XDG_CACHE_HOME": self.cache}
+        if as_service:
+            ours |= {"XDG_CACHE_HOME": self.service_cache, SHARED_CACHE: self.cache / "foveate"}
         kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
         return kept | {name: str(path) for name, path in ours.items()} | {"PYTHONNOUSERSITE": "1"}

@@ -11,11 +11,12 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from foveate.edge.control.sockets import exchange, find_loop
+from foveate.edge.control.sockets import exchange, is_live
 from foveate.edge.errors import FoveateError
+from foveate.edge.files import SHARED_CACHE
 from foveate.edge.progress import note
-from foveate.firmware_scripts.board import installer, keeper, probe, system
-from foveate.firmware_scripts.board.layout import Layout
+from foveate.firmware_scripts.board import installer, keeper, probe, processes, system
+from foveate.firmware_scripts.board.layout import SOURCE, Layout
 
 
 def _install(layout: Layout, kit: str = "") -> dict:
@@ -25,11 +26,10 @@ def _install(layout: Layout, kit: str = "") -> dict:
 
 def _ask(layout: Layout, changes: str) -> object:
     layout.current()
-    os.environ.update(layout.environment())
-    try:
-        return json.loads(exchange(find_loop(None), changes.encode()))
-    except FoveateError:
-        raise FoveateError("The loop is not running. `foveate logs HOST` says why.") from None
+    for pid in processes.loops(layout):  # during a trial, only one of two has a socket
+        if is_live(layout.socket(pid)):
+            return json.loads(exchange(layout.socket(pid), changes.encode()))
+    raise FoveateError("The loop is not running. `foveate logs HOST` says why.")
 
 
 def _logs(layout: Layout, *flags: str) -> NoReturn:
@@ -41,14 +41,25 @@ def _logs(layout: Layout, *flags: str) -> NoReturn:
 def _cli(layout: Layout, *arguments: str) -> NoReturn:
     """The current release's own `foveate`."""
     command = layout.command(release := layout.current(), *arguments)
-    told = {"FOVEATE_BUNDLE": str(layout.release(release) / "bundle")}
-    os.umask(0o002)
-    os.execve(command[0], command, layout.environment() | told)
+    told = layout.environment() | {"FOVEATE_BUNDLE": str(layout.release(release) / "bundle")}
+    if arguments[:1] == ("run",):  # a loop that is started by hand is not the board's
+        del told["FOVEATE_RUNTIME_DIR"]
+    if layout.prefix.stat().st_uid != os.getuid():
+        told[SHARED_CACHE] = str(Path(told.pop("XDG_CACHE_HOME"), "foveate"))
+    os.umask(0o022)
+    os.execve(command[0], command, told)
+
+
+def _doctor(layout: Layout, *flags: str) -> NoReturn:
+    """The source comes on stdin, since every user can read a process's arguments."""
+    if source := sys.stdin.buffer.read().decode():
+        os.environ[SOURCE], flags = source, (*flags, f"--source=${{{SOURCE}}}")
+    _cli(layout, "doctor", "--json", *flags)
 
 
 def main(archive: str) -> None:
     name, prefix, *arguments = sys.argv[1:]
-    if name not in ("logs", "cli"):
+    if name not in ("logs", "cli", "doctor"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the work goes on when SSH dies
         os.umask(0o022)
     commands: dict = {
@@ -63,6 +74,7 @@ def main(archive: str) -> None:
         "ask": _ask,
         "logs": _logs,
         "cli": _cli,
+        "doctor": _doctor,
     }
     try:
         result = commands[name](Layout.at(prefix), *arguments)

@@ -1,6 +1,5 @@
 """The processes of one prefix, found by their arguments, so that none is ever lost track of."""
 
-import contextlib
 import json
 import os
 import signal
@@ -28,8 +27,11 @@ def _matching(is_ours: Callable[[list[str]], bool]) -> list[int]:
 
 
 def loops(layout: Layout) -> list[int]:
-    start = f"{layout / 'releases'}/"
-    return _matching(lambda words: "run" in words and any(w.startswith(start) for w in words))
+    """The keeper's own. Someone who runs a deployed bundle by hand is left alone."""
+    runtimes = f"{layout / 'runtimes'}/"
+    return _matching(
+        lambda words: words[-2:] == layout.loop_flags and words[0].startswith(runtimes)
+    )
 
 
 def keepers(layout: Layout) -> list[int]:
@@ -38,11 +40,17 @@ def keepers(layout: Layout) -> list[int]:
     )
 
 
+def _signalled(pid: int, number: int) -> bool:
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):  # it has ended, or is another user's
+        return False
+    return True
+
+
 def stop(pids: list[int], sleep: Callable[[float], object] = time.sleep) -> None:
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for pid in filter(_arguments, pids):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+        pids = [pid for pid in filter(_arguments, pids) if _signalled(pid, number)]
         patience = time.monotonic() + GRACE_S
         while any(map(_arguments, pids)) and time.monotonic() < patience:
             sleep(0.02)
@@ -50,6 +58,6 @@ def stop(pids: list[int], sleep: Callable[[float], object] = time.sleep) -> None
 
 def status(layout: Layout, pid: int) -> dict | None:
     try:
-        return json.loads(exchange(layout / f"run/{pid}.sock", b"{}"))["status"]
+        return json.loads(exchange(layout.socket(pid), b"{}"))["status"]
     except (OSError, ValueError):
         return None

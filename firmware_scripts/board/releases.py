@@ -1,6 +1,7 @@
 """Builds runtimes and releases from stored files, and removes those that are no longer needed."""
 
 import compileall
+import contextlib
 import hashlib
 import json
 import os
@@ -16,6 +17,7 @@ from foveate.edge.files import scratch_beside, write_bytes
 from foveate.firmware_scripts.board.layout import Layout
 from foveate.firmware_scripts.board.receiving import files_of
 
+ENGINES = "*/engines/*.engine"
 NEVER_IMPORTED = re.compile(r"onnxruntime/(transformers|tools|quantization)|/lexers/|/tests?/")
 
 
@@ -48,21 +50,31 @@ def build_runtime(layout: Layout, plan: dict) -> str:
     return name
 
 
-def build_release(layout: Layout, plan: dict, runtime: str) -> str:
+def name_after(earlier: str | None, plan: dict, runtime: str) -> str:
+    return _name(earlier, runtime, plan["bundle"])
+
+
+def _described(plan: dict, runtime: str) -> dict:
+    described = {key: plan[key] for key in ("model", "backend")}
+    return described | {"runtime": runtime, "objects": sorted(files_of(plan).values())}
+
+
+def holds(layout: Layout, name: str, plan: dict, runtime: str) -> bool:
+    return layout.described(name) == _described(plan, runtime)
+
+
+def build_release(layout: Layout, name: str, plan: dict, runtime: str) -> None:
     """Its bundle is links to the stored files. Linking anew mends one that was damaged."""
-    name = _name(runtime, plan["bundle"])
     for file, digest in plan["bundle"].items():
         path, stored = layout.release(name) / "bundle" / file, layout / "objects" / digest
         if not (path.exists() and path.samefile(stored)):
             os.link(stored, scratch := scratch_beside(path))
             scratch.replace(path)
-    described = {key: plan[key] for key in ("model", "backend")}
-    described |= {"runtime": runtime, "objects": sorted(files_of(plan).values())}
-    content, path = json.dumps(described).encode(), layout.release(name) / "release.json"
+    content = json.dumps(_described(plan, runtime)).encode()
+    path = layout.release(name) / "release.json"
     if not path.exists() or path.read_bytes() != content:
         write_bytes(path, content)
         _flush(path)
-    return name
 
 
 def prune(layout: Layout, files_too: bool) -> None:
@@ -77,9 +89,8 @@ def prune(layout: Layout, files_too: bool) -> None:
             ):
                 entry.rename(doomed := scratch_beside(entry))  # half of one must never look whole
                 shutil.rmtree(doomed, ignore_errors=True)
-    for path in (
-        *(layout / "objects").iterdir(),
-        *(layout / "site").glob("cache/*/engines/*.engine"),
-    ):
+    engines = [*layout.cache.glob(ENGINES), *layout.service_cache.glob(ENGINES)]
+    for path in (*(layout / "objects").iterdir(), *filter(layout.contains, engines)):
         if path.name[0] == "." or (files_too and path.stem not in objects):
-            path.unlink()
+            with contextlib.suppress(PermissionError):
+                path.unlink()

@@ -18,7 +18,7 @@ from foveate.firmware_scripts.board.layout import PYTHON, Layout
 USER = "foveate"
 FIRST_USER_ID = 1000
 FIRST_KIT = "first-boot.tar"
-CODE = ("objects", "releases", "runtimes", "bin", "board.pyz", FIRST_KIT)
+CODE = ("objects", "releases", "runtimes", "bin", "cache", "board.pyz", FIRST_KIT)
 
 
 def _run(*command: object) -> None:

@@ -10,7 +10,10 @@ from typer import Argument, Exit, Option
 
 from foveate.cli import live, options, output
 from foveate.edge import units
+from foveate.edge.control.channel import ask
 from foveate.edge.errors import FoveateError
+from foveate.edge.files import user_path
+from foveate.edge.outputs.tokens import link
 
 if TYPE_CHECKING:
     from foveate.firmware_scripts.kit import Shipment
@@ -26,7 +29,7 @@ Health = Annotated[str, Option(help="How long a release has to recognize frames.
 
 def _shipment(name: str, config: Path | None, source: str | None, health: str) -> "Shipment":
     health_s = units.DURATION.parse(health)
-    if config:
+    if config := config and user_path(config):
         settings = live.settings_in(config)
         if not (source or "source" in settings):
             raise FoveateError(f'{config} names no camera. Add a line such as source = "csi://0".')
@@ -115,12 +118,20 @@ def logs(
 
 
 def view(
-    host: OneHost,
+    host: Annotated[
+        str | None, Argument(metavar="[HOST]", help="A board. Default: the loop that runs here.")
+    ] = None,
+    pid: options.Pid = None,
     port: Annotated[int, Option(min=0, max=65535, help="On this machine. 0: any free one.")] = 0,
     ssh_config: options.SshConfig = None,
     prefix: options.Prefix = None,
 ) -> None:
-    """Reach a board's live view through SSH: foveate view jetson@host"""
+    """Give the live view's link, through SSH for a board: foveate view jetson@host"""
+    if host is None:
+        status, token = ask({}, pid)
+        if not status.view:
+            raise FoveateError("Its live view is off. Start it with --view.")
+        return output.say(link(status.view, token))
     from foveate.firmware_scripts import remote, ssh
 
     tunnel = remote.tunnel(ssh.Host(host, ssh_config, prefix), port)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from foveate.cli import options, output
+from foveate.edge.files import user_path
 from foveate.models.paper_preset.recipes import RECIPES
 
 TUNING = "Rarely needed"
@@ -34,7 +35,7 @@ Cache = Annotated[Path | None, _rare("Keep features here, for other runs to reus
 def _given(context: Context) -> dict[str, Any]:
     """The command's flags, as the keyword arguments of its function."""
     given = {name: value for name, value in context.params.items() if value is not None}
-    kinds: dict[str, Any] = {"preset": str.lower, "cache": Path}
+    kinds: dict[str, Any] = {"preset": str.lower, "cache": user_path}
     return given | {name: kind(given[name]) for name, kind in kinds.items() if name in given}
 
 

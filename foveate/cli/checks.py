@@ -36,10 +36,7 @@ def doctor(
     else:
         from foveate.firmware_scripts import remote, ssh
 
-        flags = [
-            f"--{name}={value}" for name, value in (("bundle", bundle), ("source", source)) if value
-        ]
-        findings = remote.examine(ssh.Host(host, ssh_config, prefix), flags)
+        findings = remote.examine(ssh.Host(host, ssh_config, prefix), bundle, source)
     failed = False
     for finding in findings:
         failed |= finding.level == "fault"

@@ -21,10 +21,10 @@ def _ask(
     if host is None:
         if ssh_config or prefix:
             raise FoveateError("--ssh-config and --prefix go with --host.")
-        return ask(changes, pid)
+        return ask(changes, pid)[0]
     from foveate.firmware_scripts import remote, ssh
 
-    return remote.ask(ssh.Host(host, ssh_config, prefix), changes)
+    return remote.ask(ssh.Host(host, ssh_config, prefix), changes)[0]
 
 
 def _show_budget(found: Status) -> None:

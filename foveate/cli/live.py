@@ -10,33 +10,43 @@ from typer import Argument, Context, Exit, Option
 
 from foveate.cli import options, output
 from foveate.edge import units
-from foveate.edge.config import read_config
-from foveate.edge.control.budget import Budget
-from foveate.edge.control.channel import Changes, Server
-from foveate.edge.records import Status
+from foveate.edge.config import as_flags, read_config
+from foveate.edge.control.budget import LIMITS, Budget
+from foveate.edge.control.channel import Server
+from foveate.edge.files import user_path, with_variables
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
 
 SOURCE_HELP = "0, /dev/video0, csi://0, rtsp://..., a GStreamer pipeline, a video or a folder."
+SECRET = ("source", "mqtt", "webhook", "token")  # `secrets.expand` fills these in, and hides them
+NOT_SETTINGS = ("context", "config")
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def settings_in(config: Path) -> dict[str, Any]:
     """As the text that their flags would be given."""
-    names = [name for name in inspect.signature(run).parameters if name != "config"]
-    settings: dict[str, Any] = {}
-    for name, value in read_config(config, names).items():
-        items = value if isinstance(value, list) else [value]
-        texts = [str(item) for item in items]
-        if name == "mask" and all(isinstance(item, int) for item in items):
-            texts = [",".join(texts)] if texts else []  # the four numbers of a single mask
-        settings[name] = texts if name in ("ignore", "mask") else ",".join(texts)
-    return settings
+    defaults = {
+        n: p.default for n, p in inspect.signature(run).parameters.items() if n not in NOT_SETTINGS
+    }
+    switches = {name for name, default in defaults.items() if isinstance(default, bool)}
+    return as_flags(config, read_config(config, defaults), switches)
 
 
-def _take_defaults(context: Context, config: Path | None) -> None:
-    context.default_map = settings_in(config) if config else None
+def _take_defaults(context: Context, config: Path | None) -> Path | None:
+    settings = settings_in(user_path(config)) if config else {}
+    context.default_map = {
+        name: with_variables(text) if isinstance(text, str) and name not in SECRET else text
+        for name, text in settings.items()
+    }
+    return config and user_path(config)
+
+
+def _configured_limits(context: Context, config: Path | None) -> dict[str, Path]:
+    origins = {
+        f: context.get_parameter_source(n.replace("-", "_")) for n, (f, *_) in LIMITS.items()
+    }
+    return {f: config for f, by in origins.items() if config and by and by.name == "DEFAULT_MAP"}
 
 
 def _in(panel: str) -> Any:
@@ -49,18 +59,14 @@ _camera, _events, _output = map(_in, ("Source", "Events", "Outputs"))
 def _serve(camera: "Loop") -> None:
     from foveate.cli.display import Display
 
-    def answer(changes: Changes) -> Status:
-        if changes:
-            camera.change_budget(changes)
-        return camera.status()
-
-    with closing(Server(answer)):
+    with closing(Server(camera)):
         camera.listen(Display(camera.status))
         for _ in camera:
             pass
 
 
 def run(
+    context: Context,
     bundle: options.Bundle,
     source: Annotated[str, Argument(help=SOURCE_HELP)],
     config: Annotated[
@@ -81,7 +87,9 @@ def run(
         Path | None,
         Option(envvar="STATE_DIRECTORY", help="Keep `budget set` here, across restarts."),
     ] = None,
-    fps: Annotated[float | None, _camera("Frames a second. A folder's default: 10.")] = None,
+    fps: Annotated[
+        float | None, _camera("At most this many frames a second. Pictures: 10.")
+    ] = None,
     size: Annotated[str | None, _camera("Such as 1280x720.")] = None,
     rotate: Annotated[int, _camera("Clockwise: 90, 180 or 270.")] = 0,
     roi: Annotated[str | None, _camera("Look only at x0,y0,x1,y1, in pixels.")] = None,
@@ -113,7 +121,12 @@ def run(
     view: Annotated[bool, _output("Serve the live view.", "--view")] = False,
     view_address: Annotated[str, _output("Its [HOST:]PORT.")] = "127.0.0.1:8471",
     token: Annotated[
-        str | None, _output("Needed beyond loopback.", envvar="FOVEATE_TOKEN", show_default=False)
+        str | None,
+        _output(
+            "For the view and metrics. The view can make its own.",
+            envvar="FOVEATE_TOKEN",
+            show_default=False,
+        ),
     ] = None,
 ) -> None:
     """Recognize live, within budgets: foveate run common 0 --power 7W --view"""
@@ -144,6 +157,7 @@ def run(
             backend=backend,
             precision=precision,
             state_dir=state_dir,
+            configs=_configured_limits(context, config),
             wait=wait,
             framing=api.Framing.parse(size, rotate, roi, mask or ()),
             reporting=api.Reporting(*rules),

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from foveate.cli import options, output
 from foveate.edge.errors import FoveateError
+from foveate.edge.files import user_path
 
 if TYPE_CHECKING:
     from foveate.edge.runtime.recognizer import Recognizer
@@ -128,7 +129,7 @@ def bench(
     if plot:
         from foveate.calibrate import plots
 
-        plots.plot_benchmark(found, plot)
+        plots.plot_benchmark(found, user_path(plot))
     if found.unreadable:
         raise Exit(1)
 
@@ -144,4 +145,4 @@ def plot(
     from foveate.calibrate import plots
 
     plots.check_path(out)
-    plots.plot_run(jsonl, out)
+    plots.plot_run(jsonl, user_path(out))

@@ -1,29 +1,56 @@
 """`classify` and `demo`."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Argument, Exit, Option
 
 from foveate.cli import options, output
 from foveate.edge.errors import FoveateError, ImageError
+from foveate.edge.files import user_path
+
+if TYPE_CHECKING:
+    from foveate.edge.images import Image
+
+VIDEO_FPS = 1
 
 
-def _listed(paths: list[Path]) -> Iterator[tuple[Path, Path] | ImageError]:
-    """Each image with its name below what the user gave."""
-    from foveate.edge.images import find_files
+class _Picture(NamedTuple):
+    path: Path
+    name: Path  # below what the user gave
+    frame: "Image | None" = None  # these two are a video's
+    offset_s: float | None = None
+
+
+def _frames(path: Path, name: Path) -> Iterator[_Picture | ImageError]:
+    from foveate.edge.sources.video import Video, sampled
+
+    losses: list[str] = []
+    try:
+        for shot in sampled(Video(path, losses.append), VIDEO_FPS):
+            drawn = name.with_name(f"{name.stem}-frame-{shot.number}.jpg")
+            yield _Picture(path, drawn, shot.image(), round(shot.time_s, 3))
+    except ImageError as error:
+        yield error
+    yield from map(ImageError, losses)
+
+
+def _listed(paths: list[Path]) -> Iterator[_Picture | ImageError]:
+    from foveate.edge.images import MEDIA_SUFFIXES, find_files, is_video
 
     for given in paths:
         try:
-            found = list(find_files(given)) if given.is_dir() else [given]
+            found = list(find_files(given, MEDIA_SUFFIXES)) if given.is_dir() else [given]
         except OSError as error:
             yield ImageError(f"{error.filename}: {error.strerror}")
             continue
         if not found:
-            yield ImageError(f"{given}: no images in this folder")
+            yield ImageError(f"{given}: no images or videos in this folder")
         for path in found:
-            yield path, Path(path.name) if path == given else path.relative_to(given)
+            name = Path(path.name) if path == given else path.relative_to(given)
+            yield from _frames(path, name) if is_video(path) else [_Picture(path, name)]
 
 
 def _free_name(path: Path) -> Path:
@@ -37,7 +64,7 @@ def _free_name(path: Path) -> Path:
 
 def classify(
     bundle: options.Bundle,
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images, videos or folders.")],
     tau: options.Tau = None,
     threads: options.Threads = 1,
     backend: options.Backend = "auto",
@@ -52,34 +79,37 @@ def classify(
     from foveate.edge.images import read_image, write_image
     from foveate.edge.outputs.drawing import annotate
 
-    items = list(_listed(paths))
-    recognizer = api.load(bundle, 1 if len(items) > 1 else threads, backend, precision)
+    first = list(itertools.islice(items := _listed(paths), 2))
+    recognizer = api.load(bundle, 1 if len(first) > 1 else threads, backend, precision)
     tau, failed = recognizer.tau_or_default(tau), False
 
-    def attempt(
-        item: tuple[Path, Path] | ImageError,
-    ) -> "tuple[Path, Path, api.Result] | ImageError":
+    def attempt(item: _Picture | ImageError) -> "tuple[_Picture, api.Result] | ImageError":
+        if isinstance(item, ImageError):
+            return item
         try:
-            return (
-                item if isinstance(item, ImageError) else (*item, recognizer.classify(item[0], tau))
-            )
+            return item, recognizer.classify(item.path if item.frame is None else item.frame, tau)
         except ImageError as error:
             return error
 
-    for outcome in recognizer.each(attempt, items, threads):
+    for outcome in recognizer.each(attempt, itertools.chain(first, items), threads):
         if isinstance(outcome, ImageError):
             output.note(str(outcome))
             failed = True
             continue
-        path, name, result = outcome
+        (path, name, frame, offset_s), result = outcome
         if json:
-            output.say_json({"path": output.path_text(path), **msgspec.structs.asdict(result)})
+            place = {} if frame is None else {"offset_s": offset_s}
+            output.say_json(
+                {"path": output.path_text(path), **place, **msgspec.structs.asdict(result)}
+            )
         else:
             cost = f"fixations: {len(result.fixations)}, {result.latency_ms:.1f} ms"
-            output.say(f"{path}: {result.label} {result.confidence:.0%} ({cost})")
+            when = "" if frame is None else f" at {offset_s:.1f} s"
+            output.say(f"{path}{when}: {result.label} {result.confidence:.0%} ({cost})")
         if save:
-            drawn = annotate(read_image(path), result, recognizer.steps.geometry.detail_ratio)
-            write_image(_free_name(save / name), drawn)
+            image = read_image(path) if frame is None else frame
+            drawn = annotate(image, result, recognizer.steps.geometry.detail_ratio)
+            write_image(_free_name(user_path(save) / name), drawn)
     if failed:
         raise Exit(1)
 
@@ -98,5 +128,5 @@ def demo(
     from foveate.demo import demo as play
 
     output.note("The latency budget tightens halfway: watch tau and the fixations fall.")
-    play(recognizer, out, output.say)
+    play(recognizer, user_path(out), output.say)
     output.note(f"Saved {out}: the roomy budget, the tight one, and the tracked cup. {CREDIT}")

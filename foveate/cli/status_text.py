@@ -37,15 +37,22 @@ def advice(status: Status) -> list[str]:
     return lines
 
 
+def _origins(status: Status) -> dict[str, str]:
+    if status.max_temp_c and not status.budget.max_temp_c:
+        return status.origins | {"max-temp": "the board's default"}
+    return status.origins
+
+
 def in_full(status: Status) -> list[str]:
     heat = "unknown" if status.temperature_c is None else f"{status.temperature_c:.1f} C"
     fields = {
         "model": status.model,
         "backend": f"{status.backend}: " + ", ".join(map(" ".join, status.precisions.items())),
         "source": status.source,
-        "view": status.view,
+        "view": status.view and f"{status.view} (`foveate view` gives the link, with its token)",
         "board": status.board + (f", nvpmodel {status.power_mode}" if status.power_mode else ""),
         "budget": f"{status.budget} ({_ruling(status)})",
+        "set by": "; ".join(f"{name}: {origin}" for name, origin in _origins(status).items()),
         "seeing": _seeing(status),
         "frames": f"{status.frames} at {status.fps:.1f} fps, {status.dropped} dropped",
         "latency": f"{status.latency_ms:.1f} ms, with {status.reused:.0%} of answers reused",

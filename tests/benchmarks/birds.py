@@ -13,13 +13,12 @@ import cv2
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from fakes import Film
+from fakes import filmed
 
 import foveate
 from foveate.edge.images import find_files, read_image
 from foveate.edge.loop import Loop
 from foveate.edge.runtime.geometry import resize
-from foveate.edge.sources.playback import Playback
 
 WIDTH, HEIGHT, FPS = 1920, 1080, 10
 SIDES = (90, 220)  # of the bird, in pixels
@@ -53,7 +52,7 @@ def labels(ground, bird, alpha, flies):
             behind[:] = alpha * bird + (1 - alpha) * behind
         return cv2.add(frame, grain[round(seconds * FPS) % len(grain)], frame)
 
-    source = Playback("clip", lambda: Film(shot, ENDS_S, FPS), FPS, every_frame=True)
+    source = filmed(shot, ENDS_S, FPS, every_frame=True)
     with Loop(recognizer, source, foveate.Budget()) as loop:
         return [event.label for event in loop.events()]
 

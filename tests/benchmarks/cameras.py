@@ -85,7 +85,7 @@ def speed():
 
 def site():
     for clip in clips:
-        half, out = Video(clip).length // 2, work / f"{clip.stem}.checkpoint"
+        half, out = sum(1 for _ in Video(clip)) // 2, work / f"{clip.stem}.checkpoint"
         foveate.distill(edited(clip, "first", f"trim=end_frame={half}"), out=out, classes=COMMON)
         second = edited(clip, "second", f"trim=start_frame={half}")
         for name, model in (("common", common), ("taught", foveate.load(out))):

@@ -1,11 +1,13 @@
-"""On the capture process's PYTHONPATH: replaces cv2.VideoCapture with a strict fake webcam."""
+"""On the capture process's PYTHONPATH: replaces cv2.VideoCapture with a strict fake camera."""
 
 import os
+import re
 import sys
 import time
 from pathlib import Path
 
 CONTROL = Path(os.environ["FAKE_CAMERA"])  # `state` is plugged, unplugged, stalled or crashing
+JETSON_MODES = {"imx219": [(3280, 21), (1920, 30), (1280, 60)], "imx708": [(4608, 14)]}
 
 
 def state():
@@ -18,9 +20,18 @@ def note(line):
 
 
 class Webcam:
+    has_a_mode = True
+
     def __init__(self, device, api):
-        self.opened, self.size, self.format = state() == "plugged", [64, 48], None
-        if self.opened:
+        self.opened, self.size, self.format = state() == "plugged", [640, 480], None
+        if not self.opened:
+            print(f"[ WARN:0@0.1] global cap.cpp:9 open VIDEOIO: cannot open {device}: busy")
+            sys.stdout.flush()
+        elif argus := re.search(r"nvargus.*width=(\d+),height=\d+,framerate=(\d+)", str(device)):
+            width, fps = map(int, argus.groups())
+            modes = JETSON_MODES[os.environ["FAKE_SENSOR"]]
+            self.has_a_mode = any(width <= most and fps <= fastest for most, fastest in modes)
+        else:
             note(f"open {device}")
 
     def isOpened(self):
@@ -39,7 +50,7 @@ class Webcam:
         time.sleep(10**6 if state() == "stalled" else 0.01)
         if state() == "crashing":
             os._exit(139)
-        return state() != "unplugged"
+        return self.has_a_mode and state() != "unplugged"
 
     def retrieve(self):
         return True, np.full((*self.size[::-1], 3), (0, 0, 255), np.uint8)
@@ -53,4 +64,4 @@ if "foveate.edge.sources.capture" in sys.orig_argv:
     import cv2
     import numpy as np
 
-    cv2.VideoCapture = Webcam
+    cv2.VideoCapture, cv2.getBuildInformation = Webcam, lambda: "GStreamer: YES"

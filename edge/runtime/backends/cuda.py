@@ -1,5 +1,6 @@
 """The little of the CUDA runtime that TensorRT leaves to its caller."""
 
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,7 +13,10 @@ from foveate.edge.errors import FoveateError
 
 
 class Cuda:
-    """One stream on the first GPU. Its memory is freed with it."""
+    """One stream on the first GPU. Its memory is freed with it.
+
+    Threads take turns under `lock`, since they share the stream and each step's buffers.
+    """
 
     def __init__(self) -> None:
         try:
@@ -27,7 +31,7 @@ class Cuda:
         properties = self._call("cudaGetDeviceProperties", 0)
         name = properties.name.split(b"\0")[0].decode()
         self.gpu = f"{name} (SM {properties.major}.{properties.minor})"
-        self.stream = self._call("cudaStreamCreate")
+        self.stream, self.lock = self._call("cudaStreamCreate"), threading.Lock()
         self._spare: dict[int, list[int]] = defaultdict(list)
         self._release(self, "cudaStreamDestroy", self.stream)
 
@@ -91,6 +95,7 @@ class Resident:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         host = np.empty(self.shape, self.dtype)
-        self._cuda.copy(host.ctypes.data, self.address, host.nbytes, "DeviceToHost")
-        self._cuda.wait()
+        with self._cuda.lock:
+            self._cuda.copy(host.ctypes.data, self.address, host.nbytes, "DeviceToHost")
+            self._cuda.wait()
         return host.astype(dtype or self.dtype, copy=False)

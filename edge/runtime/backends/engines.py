@@ -1,6 +1,7 @@
 """TensorRT engines, built on the device from a bundle's ONNX and kept for the next start."""
 
 import hashlib
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import msgspec
 
 from foveate.edge.errors import BundleError
-from foveate.edge.files import cache_folder, write_bytes
+from foveate.edge.files import SHARED_CACHE, cache_folder, write_bytes
 from foveate.edge.progress import log
 
 PROGRESS_EVERY_S = 10
@@ -64,6 +65,9 @@ class Engines:
     def get(self, graph: Path, checksum: str) -> Any:
         path = self.folder / f"{checksum}.engine"
         content, fault = self._read(path)
+        if not content and (shared := os.environ.get(SHARED_CACHE)):
+            content, shared_fault = self._read(Path(shared, self.folder.name, path.name))
+            fault = fault or shared_fault
         if content and (engine := self._runtime.deserialize_cuda_engine(content)):
             return engine
         if content:

@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -11,14 +13,14 @@ from foveate.edge.errors import BundleError, FoveateError
 from foveate.edge.files import cache_folder, write_bytes
 from foveate.edge.progress import log
 from foveate.edge.runtime.backends import replay
-from foveate.edge.runtime.backends.ort import Ort
 from foveate.edge.runtime.bundle import Bundle, Variant
 from foveate.edge.runtime.steps import Backend, Tensors, cumulative_costs
 from foveate.edge.telemetry.board import detect
-from foveate.edge.telemetry.sysroot import sysroot
+from foveate.edge.telemetry.sysroot import read_text, sysroot
 
 BACKENDS = ("auto", "cpu", "tensorrt")
 TIMED_RUNS = 7
+CORES = "sys/devices/system/cpu"
 
 
 class Runtime(Protocol):
@@ -54,6 +56,18 @@ def check_backend(name: str) -> str:
     return name.lower()
 
 
+def check_onnx_runtime() -> None:
+    """Some releases abort on import while cores are offline. Only a child can find that out."""
+    present, online = (read_text(sysroot() / CORES / name) for name in ("present", "online"))
+    if present == online or "onnxruntime" in sys.modules:
+        return
+    if subprocess.run([sys.executable, "-c", "import onnxruntime"], capture_output=True).returncode:
+        raise FoveateError(
+            f"This ONNX Runtime cannot load while only cores {online} of {present} are online. "
+            "Use a `jetson` bundle, which runs on TensorRT, or a power mode with every core."
+        )
+
+
 def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
     backend, for_jetson = check_backend(backend), bundle.manifest.target == "jetson"
     if backend == "auto":
@@ -61,6 +75,9 @@ def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
         if for_jetson and backend == "cpu":
             log.warning("This is not a Jetson, so %s runs on the CPU, and slowly.", bundle.folder)
     if backend == "cpu":
+        check_onnx_runtime()
+        from foveate.edge.runtime.backends.ort import Ort
+
         return Ort(threads)
     if not for_jetson:
         raise FoveateError(

@@ -11,6 +11,8 @@ from foveate.edge.errors import BundleError
 from foveate.edge.runtime.bundle import Bundle, Variant
 from foveate.edge.runtime.steps import Tensors, output_name
 
+onnxruntime.disable_telemetry_events()  # in case a program imported it before foveate
+
 
 class OrtGraph:
     def __init__(self, graph: Path | bytes, threads: int = 1, simulated: bool = False) -> None:

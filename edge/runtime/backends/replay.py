@@ -10,7 +10,7 @@ import numpy as np
 from foveate.edge.errors import BundleError
 from foveate.edge.runtime.steps import Backend, Tensors
 
-AIM_TOLERANCE = 0.3  # a near tie may move an aim to the next candidate crop
+AIM_TOLERANCE = 0.1  # of the frame or of the scale, whatever the precision
 STOP_RANGE = 4.0
 
 
@@ -58,19 +58,22 @@ def mismatch(found: np.ndarray, wanted: np.ndarray) -> float:
     return float(np.sqrt(np.square(found - wanted).mean())) / spread
 
 
+def _aim_distance(found: np.ndarray, wanted: np.ndarray) -> float:
+    if mismatch(found, wanted) == np.inf:
+        return np.inf
+    return float((np.abs(np.asarray(found) - wanted) / np.maximum(wanted, 1)).max())
+
+
 def mismatches(found: list[Tensors], cases: list[Case]) -> dict[str, float]:
-    """Of each output: its mean over the cases, but for the aim its least."""
-    return {
-        name: float(
-            (np.min if name == "aim" else np.mean)(
-                [
-                    mismatch(f[name], case.outputs[name])
-                    for f, case in zip(found, cases, strict=True)
-                ]
-            )
-        )
-        for name in cases[0].outputs
-    }
+    """Of each output, its mean over the cases. A near tie may move one aim, so the least counts."""
+
+    def error(name: str) -> float:
+        pairs = [(f[name], case.outputs[name]) for f, case in zip(found, cases, strict=True)]
+        if name == "aim":
+            return min(_aim_distance(*pair) for pair in pairs)
+        return float(np.mean([mismatch(*pair) for pair in pairs]))
+
+    return {name: error(name) for name in cases[0].outputs}
 
 
 def check(backend: Backend, reference: Reference, tolerances: Mapping[str, float]) -> None:
@@ -79,7 +82,7 @@ def check(backend: Backend, reference: Reference, tolerances: Mapping[str, float
             raise BundleError(f"there are no reference inputs for {graph}")
         found = [backend.run(graph, case.inputs) for case in cases]
         for name, error in mismatches(found, cases).items():
-            allowed = AIM_TOLERANCE + 4 * tolerance if name == "aim" else tolerance
+            allowed = AIM_TOLERANCE if name == "aim" else tolerance
             if not error <= allowed:
                 raise BundleError(
                     f"{graph} gives the wrong {name} on the reference inputs "

@@ -52,6 +52,10 @@ class _Step:
                 log.warning("%s runs without a CUDA graph, which is slower.", self._name)
 
     def __call__(self, inputs: Tensors) -> Tensors:
+        with self._cuda.lock:
+            return self._run(inputs)
+
+    def _run(self, inputs: Tensors) -> Tensors:
         cuda = self._cuda
         for name, (address, like) in self._inputs.items():
             value: Any = inputs[name]
