@@ -21,7 +21,7 @@ from foveate.edge.runtime.steps import Tensors
 FLOAT, HALF, DYNAMIC, STATIC = "float", "fp16", "int8-dynamic", "int8-static"
 TIMED_RUNS = 15
 WORTHWHILE = 0.9  # of the time before
-LEAST_ALLOWANCE = 0.05  # points; calibration images cannot vouch for less
+LEAST_SEARCHED = 0.05  # points of allowance; the noise is too great to pick layers for less
 HALF_EXAMPLES = 16
 LEAST_INT8_SHARE = 0.25  # of the candidates' work
 
@@ -126,9 +126,9 @@ class Chooser:
 
         With a `rival`, it must also be faster than that on this machine.
         """
-        if allowance < LEAST_ALLOWANCE:
-            return None
-        if not (rewriter := _calibrated(self._graph(), scheme, self.trial.examples)):
+        if not allowance or not (
+            rewriter := _calibrated(self._graph(), scheme, self.trial.examples)
+        ):
             return None
         layers, name = rewriter.layers, self.trial.name
         chosen, noises = {layer.output for layer in layers}, self._known_noises.get(scheme)
@@ -145,6 +145,8 @@ class Chooser:
             log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, allowance)
             if lost <= allowance:
                 return self._with_half(rewriter, chosen) if scheme.symmetric else choice
+            if allowance < LEAST_SEARCHED:
+                return None
             noises = self._known_noises[scheme] = noises or self._noises(rewriter)
             # The loss grows with the summed noise, so that says how much of it has to go.
             kept_noise = sum(noises[layer] for layer in chosen) * min(allowance / lost, 0.85)

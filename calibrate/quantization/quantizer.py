@@ -23,6 +23,7 @@ from foveate.models.spec import Spec
 
 # What all graphs may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
 ALLOWANCES = (0.3, 0.1)
+NEGLIGIBLE_SHARE, LEAST_SHARE = 0.01, 0.1  # of the work; of the allowance, for any other graph
 FEWEST_FIXATIONS = 0.5  # a budget may raise tau, so fixations always count
 LEAST_FIT = 0.5  # of the checkpoint's own top-1
 
@@ -127,10 +128,10 @@ class Quantizer:
         return drafts, report.Report(*facts, *counts, before, kept, refused, max_drop)
 
     def _choose(self, recipe: targets.Recipe, allowance: float) -> dict[str, Choice]:
-        return {
-            name: recipe.choose(chooser, allowance * self._shares[name])
-            for name, chooser in self._choosers.items()
-        }
+        def part(share: float) -> float:
+            return allowance * max(share, LEAST_SHARE) if share >= NEGLIGIBLE_SHARE else 0
+
+        return {n: recipe.choose(one, part(self._shares[n])) for n, one in self._choosers.items()}
 
     def _judge(self, name: str, choices: dict[str, Choice]) -> tuple[Draft, report.Figures]:
         kinds = {choice.precision for choice in choices.values()}
