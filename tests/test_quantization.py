@@ -80,7 +80,7 @@ def test_smoothing_keeps_the_function_and_lowers_the_error_of_int8(mobilenet, sc
 
 
 def test_sensitive_layers_stay_in_float(mobilenet):
-    lenient, strict = (mobilenet.in_int8(int8.TENSORRT, points) for points in (50, 0.3))
+    lenient, strict = (mobilenet.in_int8(int8.TENSORRT, points) for points in (50, 0.5))
     assert lenient.int8_share == 1 and 0.25 < strict.int8_share < 1
     assert error_of(strict.content, mobilenet) < 0.7 * error_of(lenient.content, mobilenet)
     assert lint.tensorrt_faults(onnx.load_from_string(strict.content)) == []

@@ -122,7 +122,7 @@ class Chooser:
     def in_int8(
         self, scheme: int8.Scheme, allowance: float, rival: Choice | None = None
     ) -> Choice | None:
-        """With as many layers as lose no more than `allowance` points. None if too few do.
+        """With as many layers as lose no more than their share of `allowance` points, if enough do.
 
         With a `rival`, it must also be faster than that on this machine.
         """
@@ -142,14 +142,15 @@ class Chooser:
                     log.info("%s take %.2f ms against %.2f: no gain", said, after, before)
                     return None
             lost = self.trial.points_lost(choice.open())
-            log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, allowance)
-            if lost <= allowance:
+            earned = allowance * choice.int8_share  # a small saving must not cost much
+            log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, earned)
+            if lost <= earned:
                 return self._with_half(rewriter, chosen) if scheme.symmetric else choice
             if allowance < LEAST_SEARCHED:
                 return None
             noises = self._known_noises[scheme] = noises or self._noises(rewriter)
             # The loss grows with the summed noise, so that says how much of it has to go.
-            kept_noise = sum(noises[layer] for layer in chosen) * min(allowance / lost, 0.85)
+            kept_noise = sum(noises[layer] for layer in chosen) * min(earned / lost, 0.85)
             for layer in sorted(chosen, key=lambda n: (-noises[n] / work[n] ** 0.5, n)):
                 chosen.remove(layer)
                 if sum(noises[layer] for layer in chosen) <= kept_noise:
