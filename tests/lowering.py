@@ -31,6 +31,7 @@ def load_without_a_gpu():
     for kind in ("DataType", "DeviceType", "EngineCapability", "TensorFormat"):
         setattr(tensorrt, kind, _Enumeration(kind, (), {}))
     torch.cuda.current_device, torch.cuda.get_device_capability = lambda: 0, lambda *_: (8, 6)
+    torch.cuda.mem_get_info = lambda: (2**30, 2**30)
     is_file = os.path.isfile  # without its compiled runtime, it takes the one in Python
     with mock.patch(
         "os.path.isfile", lambda path: "libtorchtrt" not in str(path) and is_file(path)

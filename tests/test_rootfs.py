@@ -1,4 +1,4 @@
-"""Slow and optional: whole Debian systems from `make-rootfs`. They need root.
+"""Whole Debian systems from `make-rootfs`. They need root.
 
 FOVEATE_ARM64 names one that runs under qemu-user, and FOVEATE_AMD64 one that systemd-nspawn boots.
 """
