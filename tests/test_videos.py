@@ -157,6 +157,7 @@ def test_restarts_keep_every_recording_and_a_source_is_never_touched(cli, bundle
     for _ in range(3):
         with visiting("wren", video=tmp_path / "rec.mp4") as loop:
             list(loop)
+    assert {path.name for path in tmp_path.iterdir()} == {"rec.mp4", "rec.1.mp4", "rec.2.mp4"}
     first = (tmp_path / "rec.1.mp4").read_bytes()
     done = cli("run", bundle, "rec.1.mp4", "--video=rec.mp4", "--every-frame", cwd=tmp_path)
     assert done.returncode == 0 and (tmp_path / "rec.1.mp4").read_bytes() == first
