@@ -21,7 +21,6 @@ from foveate.edge.runtime.steps import Tensors
 FLOAT, HALF, DYNAMIC, STATIC = "float", "fp16", "int8-dynamic", "int8-static"
 TIMED_RUNS = 15
 WORTHWHILE = 0.9  # of the time before
-LEAST_SEARCHED = 0.05  # points of allowance; the noise is too great to pick layers for less
 HALF_EXAMPLES = 16
 LEAST_INT8_SHARE = 0.25  # of the candidates' work
 
@@ -87,6 +86,7 @@ class Chooser:
     path: Path
     trial: trial.Trial
     for_tensorrt: bool = False
+    may_split: bool = True  # into layers in INT8 and sensitive ones in float
     _known_noises: dict[int8.Scheme, dict[str, float]] = field(default_factory=dict)
 
     def _graph(self) -> Editable:
@@ -146,7 +146,7 @@ class Chooser:
             log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, earned)
             if lost <= earned:
                 return self._with_half(rewriter, chosen) if scheme.symmetric else choice
-            if allowance < LEAST_SEARCHED:
+            if not self.may_split:
                 return None
             noises = self._known_noises[scheme] = noises or self._noises(rewriter)
             # The loss grows with the summed noise, so that says how much of it has to go.

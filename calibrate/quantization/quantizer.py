@@ -24,6 +24,7 @@ from foveate.models.spec import Spec
 # What all graphs may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
 ALLOWANCES = (0.3, 0.1)
 NEGLIGIBLE_SHARE, LEAST_SHARE = 0.01, 0.1  # of the work; of the allowance, for any other graph
+MAJOR_SHARE = 1 / 3  # of the work. A few layers of a lesser graph would save too little
 FEWEST_FIXATIONS = 0.5  # a budget may raise tau, so fixations always count
 LEAST_FIT = 0.5  # of the checkpoint's own top-1
 
@@ -78,11 +79,16 @@ class Quantizer:
         steps, chosen = Steps(floats, spec.geometry), samples.calibration
         photos = (read_image(s.path) for s in track(chosen, "Calibrating", len(chosen)))
         met = graph_inputs(steps, (spec.geometry.region(p).window(p) for p in photos))
+        self._shares = shares = _shares_of_work(spec.geometry, table, gmacs)
         self._choosers = {
-            name: Chooser(path, Trial(name, floats, met, table), target == "jetson")
+            name: Chooser(
+                path,
+                Trial(name, floats, met, table),
+                target == "jetson",
+                shares[name] >= MAJOR_SHARE,
+            )
             for name, path in exported.items()
         }
-        self._shares = _shares_of_work(spec.geometry, table, gmacs)
         self._calibrated, _ = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
         self._wanted, self._rollouts = gate.roll_out(steps, samples.gate, "Judging float")
         self._tau = gate.usual_tau(self._wanted, table)
