@@ -57,7 +57,6 @@ def read_facts(rootfs: Path) -> Facts:
         raise FoveateError(f"{rootfs} needs Python 3.10 or later as /usr/bin/python3.")
     sites = (rootfs.glob(f"{usr}/lib/python3*/dist-packages/*") for usr in ("usr/local", "usr"))
     found = [path.name for site in sites for path in site]
-    numpy = next((m[1] for name in found if (m := re.match(r"numpy-([\d.]+\d)", name))), None)
     release = jetson_linux(rootfs)
     board, target = "generic computer", "cpu"
     if release or (rootfs / "etc/rpi-issue").exists():
@@ -70,7 +69,6 @@ def read_facts(rootfs: Path) -> Facts:
         glibc=int(libc[2]),
         jetson_linux=(release[0], release[1]) if release else None,
         modules=[name for name in SYSTEM_MODULES if name in {f.split(".")[0] for f in found}],
-        numpy=numpy,
         prefix=SYSTEM_PREFIX,
     )
 

@@ -17,7 +17,6 @@ class Facts(msgspec.Struct):
     glibc: int  # its minor version
     jetson_linux: tuple[int, int] | None
     modules: list[str]  # of numpy, cv2, picamera2 and tensorrt: those that the system has
-    numpy: str | None
     prefix: str
     user: str = "root"
     has_systemd: bool = True

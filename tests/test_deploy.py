@@ -270,8 +270,8 @@ def test_a_kit_cannot_write_outside_its_folder(tmp_path, name):
 
 
 def test_a_board_keeps_its_own_numpy_and_opencv():
-    def needs(target, python, modules, numpy=None, release=None):
-        facts = Facts("", target, "aarch64", [3, python], 35, release, modules, numpy, "")
+    def needs(target, python, modules, release=None):
+        facts = Facts("", target, "aarch64", [3, python], 35, release, modules, "")
         return " ".join(wheels.requirements(facts))
 
     jetpack_6, jetpack_7 = (
@@ -281,12 +281,12 @@ def test_a_board_keeps_its_own_numpy_and_opencv():
     assert "tomli" in jetpack_6 and "bindings==12." in jetpack_6 and "bindings==13." in jetpack_7
     assert not any(name in jetpack_6 + jetpack_7 for name in ("numpy", "opencv", "torch"))
     assert "numpy==1." in needs("pi", 11, []) and "headless==4." in needs("pi", 11, ["numpy"])
-    assert "numpy" not in needs("pi", 13, ["numpy"], "2.2.4")
+    assert "numpy" not in needs("pi", 13, ["numpy"])
 
 
 @pytest.mark.parametrize("python", [10, 11, 12, 13])
 def test_a_board_gets_one_locked_version_of_each_dependency(python):
-    facts = Facts("", "pi", "aarch64", [3, python], 36, None, [], None, "")
+    facts = Facts("", "pi", "aarch64", [3, python], 36, None, [], "")
     pins = [line.split("==") for line in wheels.requirements(facts)]
     locked = dict(pins)
     assert len(locked) == len(pins)

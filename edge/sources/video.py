@@ -15,6 +15,7 @@ from foveate.edge.sources.frames import MAX_SIDE, USUAL_FPS, Shot
 
 EARLIEST_STEP_S, LONGEST_STEP_S = -1.0, 600.0  # beyond these, the recorder's clock has jumped
 MISSING_END_S = 0.5
+MOST_FAILURES = 1000  # in a row, before the rest of a file is given up
 
 
 class Video:
@@ -51,23 +52,26 @@ class Video:
         self._damaged_s = (self._damaged_s or [self._now_s])[0], self._now_s
 
     def _frames(self) -> Iterator[av.VideoFrame]:
-        packets = self._file.demux(self._stream)
-        while True:
+        packets, failures = self._file.demux(self._stream), 0
+        while failures < MOST_FAILURES:
             before, _ = complaints()
             try:
-                packet = next(packets, None)
+                packet, failures = next(packets, None), 0
             except av.FFmpegError:
-                return self._note_damage()
+                self._note_damage()
+                packets, failures = self._file.demux(self._stream), failures + 1
+                continue
             # Some containers pass over what they cannot read, and only log it.
             if complaints()[0] > before or (packet is not None and packet.is_corrupt):
                 self._note_damage()
             if packet is None:
-                return None
+                return
             try:
                 yield from self._stream.decode(packet)
             except av.FFmpegError:
                 self._lost += 1
                 self._note_damage()
+        self._promised_s = max(self._promised_s, self.duration_s)  # the rest is out of reach
 
     def __iter__(self) -> Generator[Shot, None, None]:
         shift_s, ends_s, count = math.nan, 0.0, 0

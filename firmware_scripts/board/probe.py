@@ -6,7 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from importlib import metadata, util
+from importlib import util
 
 from foveate.edge.telemetry.board import detect, jetson_linux
 from foveate.edge.telemetry.sysroot import sysroot
@@ -26,8 +26,14 @@ def root_access(_: Layout) -> str:
     return "password" if refused else "sudo"
 
 
+def _is_installed(module: str) -> bool:
+    """A folder that a removed package has left behind has no origin."""
+    spec = util.find_spec(module)
+    return bool(spec and spec.origin)
+
+
 def facts(layout: Layout, with_service: bool) -> dict:
-    board, modules = detect(sysroot()), [name for name in SYSTEM_MODULES if util.find_spec(name)]
+    board, modules = detect(sysroot()), list(filter(_is_installed, SYSTEM_MODULES))
     return {
         "board": board.name,
         "target": board.target,
@@ -36,7 +42,6 @@ def facts(layout: Layout, with_service: bool) -> dict:
         "glibc": int(os.confstr("CS_GNU_LIBC_VERSION").split(".")[1]),  # type: ignore[union-attr]
         "jetson_linux": jetson_linux(sysroot()),
         "modules": modules,
-        "numpy": metadata.version("numpy") if "numpy" in modules else None,
         "prefix": str(layout.prefix),
         "user": getpass.getuser(),
         "has_systemd": (sysroot() / "run/systemd/system").is_dir(),
