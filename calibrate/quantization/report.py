@@ -101,8 +101,8 @@ def report_text(report: Report) -> Group:
     if not report.after and (report.refused or least_bound(report.gate_images) > report.max_drop):
         lines.append(
             "The bundle stays in float, which is slower: these images do not show that a lower "
-            f"precision keeps within {report.max_drop:g} points. Give a few hundred images, "
-            "which need no labels, or raise --max-drop."
+            f"precision keeps within --max-drop {report.max_drop:g}. Give a few hundred images, "
+            "which need no labels, or raise that."
         )
     elif report.after and report.target != "cpu":
         lines.append("The board times these precisions and uses the fastest. Float is its reserve.")

@@ -9,22 +9,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 import av
+import cv2
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
 from foveate.edge.outputs.drawing import annotate
 from foveate.edge.records import FrameResult
 
-# For each suffix: the container, its options, and the codec.
 FORMATS = {
-    ".mp4": ("mp4", {"movflags": "frag_keyframe+empty_moov+default_base_moof"}, "libx264"),
-    ".mkv": ("matroska", {"cluster_time_limit": "1000"}, "libx264"),
-    ".avi": ("avi", {}, "mpeg4"),
+    ".mp4": ("mp4", {"movflags": "frag_keyframe+empty_moov+default_base_moof"}),
+    ".mkv": ("matroska", {"cluster_time_limit": "1000"}),
+    ".avi": ("avi", {}),
 }
-CODEC_OPTIONS = {
-    "libx264": {"preset": "ultrafast", "tune": "zerolatency", "crf": "26"},
-    "mpeg4": {"qmin": "4", "qmax": "4"},
-}
+CODEC, QUALITY = "mpeg4", {"qmin": "4", "qmax": "4"}  # cheaper to encode than H.264
 FPS, WIDTH = 10, 640
 KEY_FRAME_S = 2  # a fragment is written at each
 SYNC_S, RETRY_S = 5, 30
@@ -35,18 +32,18 @@ SIGNATURE = "Recorded by foveate"
 
 class _Part:
     def __init__(self, path: Path, size: tuple[int, int]) -> None:
-        kind, options, codec = FORMATS[path.suffix.lower()]
-        self._path, self._file = path, path.open("xb", buffering=0)
+        kind, options = FORMATS[path.suffix.lower()]
+        self._file = path.open("xb", buffering=0)
         self._video = av.open(self._file, "w", kind, {**options, "flush_packets": "1"})
         self._video.metadata["comment"] = SIGNATURE
-        stream = self._video.add_stream(codec, FPS, CODEC_OPTIONS[codec])
+        stream = self._video.add_stream(CODEC, FPS, QUALITY)
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = size
         stream.pix_fmt, stream.gop_size, stream.thread_count = "yuv420p", KEY_FRAME_S * FPS, 1
         self._stream, self._numbers, self._synced = stream, itertools.count(), 0.0
 
     def write(self, canvas: Image, repeats: int) -> None:
-        frame = av.VideoFrame.from_ndarray(canvas, "rgb24").reformat(format="yuv420p", threads=1)
+        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(canvas, cv2.COLOR_RGB2YUV_I420), "yuv420p")
         for frame.pts in itertools.islice(self._numbers, repeats):
             self._video.mux(self._stream.encode(frame))
         if (now := time.monotonic()) - self._synced >= SYNC_S:
