@@ -43,7 +43,8 @@ class _Part:
         self._stream, self._numbers, self._synced = stream, itertools.count(), 0.0
 
     def write(self, canvas: Image, repeats: int) -> None:
-        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(canvas, cv2.COLOR_RGB2YUV_I420), "yuv420p")
+        planes: Image = cv2.cvtColor(canvas, cv2.COLOR_RGB2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
         for frame.pts in itertools.islice(self._numbers, repeats):
             self._video.mux(self._stream.encode(frame))
         if (now := time.monotonic()) - self._synced >= SYNC_S:
