@@ -20,6 +20,18 @@ from foveate.models.checkpoint import Checkpoint
 
 DEVICE = "cuda"
 TOLERANCE = 0.08
+IN_FLOAT = ("layer_norm", "softmax", "log_softmax")
+
+
+class _SensitiveInFloat(torch.overrides.TorchFunctionMode):
+    """Norms and softmax overflow in FP16."""
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if getattr(func, "__name__", "") in IN_FLOAT:
+            args = (args[0].float(), *args[1:])
+        return func(*args, **(kwargs or {}))
 
 
 class _InHalf(torch.nn.Module):
@@ -33,7 +45,7 @@ class _InHalf(torch.nn.Module):
         self.step = step
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with torch.autocast(DEVICE, torch.float16, cache_enabled=False):
+        with torch.autocast(DEVICE, torch.float16, cache_enabled=False), _SensitiveInFloat():
             return self.step(*inputs)
 
 

@@ -15,6 +15,11 @@ LENIENT = 20  # points; the few generated images cannot vouch for less
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file goes first, so that no worker is left to finish it alone."""
+    items.sort(key=lambda item: item.path.name != "test_words.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """No test sees the user's cache, running loops or real sensors."""

@@ -213,4 +213,4 @@ def test_the_real_torch_tensorrt_lowers_our_steps_in_half_precision(checkpoint, 
     precisions, types = json.loads(done.stdout.splitlines()[-1])
     assert precisions["glance"] == precisions["encode"] == "fp16"
     assert types["convolution"] == ["torch.float16"]
-    assert types["_softmax"] == types["argmax"] == ["torch.float32"]
+    assert types["native_layer_norm"] == types["_softmax"] == types["argmax"] == ["torch.float32"]
