@@ -19,7 +19,7 @@ from foveate.edge.runtime.steps import Steps, cumulative_costs
 from foveate.models import curves
 from foveate.models.backend import graph_inputs
 from foveate.models.curves import Trace
-from foveate.models.spec import Spec
+from foveate.models.spec import Spec, WordsShape
 
 # What all graphs may put at risk, as shares of `max_drop`: at first, and if the gate refuses that.
 ALLOWANCES = (0.3, 0.1)
@@ -159,6 +159,7 @@ class Quantizer:
         tau, choices = self._tau, draft.choices
         wanted = self._wanted.answers_at(tau)
         agreement, worst, exits = report.agreement(trace, wanted, tau, self._spec.labels)
+        is_in_words = isinstance(self._spec.shape, WordsShape)  # its table never met a true label
         times = {
             graph: precision.milliseconds([choice], self._choosers[graph].trial.examples[0])[0]
             for graph, choice in choices.items()
@@ -169,7 +170,7 @@ class Quantizer:
             {graph: choice.int8_share for graph, choice in choices.items()},
             sum(len(choice.content) for choice in choices.values()) / 1e6,
             float(np.dot(exits, cumulative_costs(self._spec.geometry, times))),
-            _top1(draft.table),
+            None if is_in_words else _top1(draft.table),
             agreement,
             worst,
             exits,
