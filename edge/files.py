@@ -14,10 +14,16 @@ SHARED_CACHE = "FOVEATE_SHARED_CACHE"  # another user's `cache_folder`, which is
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
+def variable(name: str) -> str:
+    if name not in os.environ:
+        raise FoveateError(f"The environment variable {name} is not set.")
+    return os.environ[name]
+
+
 def with_variables(text: str) -> str:
     """Replaces $NAME and ${NAME}. For passwords there is `secrets.expand`."""
-    if unset := [name for name in VARIABLE.findall(text) if name not in os.environ]:
-        raise FoveateError(f"The environment variable {unset[0]} is not set.")
+    for name in VARIABLE.findall(text):
+        variable(name)  # `expandvars` would leave an unset one as it is
     return os.path.expandvars(text)
 
 

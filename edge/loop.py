@@ -148,7 +148,7 @@ class Loop:
             if self.camera.is_another_scene(frame):
                 self._name_the_last()
                 yield from self._announce(self.camera.cut_to(frame))
-            if self.camera.number < 0:  # a release that fails its trial never gets here
+            if self.camera.number < 0:  # not sooner, since a release on trial may lack its camera
                 with self._lock:
                     self._instructions.forget_the_overruled()
             result, events = self._process(frame, ended, 1000 * (time.thread_time() - cpu_s))

@@ -1,11 +1,10 @@
 """Passwords come from the environment, and are kept out of everything that is shown."""
 
-import os
 import re
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import VARIABLE
+from foveate.edge.files import VARIABLE, variable
 
 HIDDEN = "***"
 SHORTEST_SOUGHT = 4  # shorter ones would match ordinary words
@@ -26,8 +25,7 @@ def expand(text: str) -> str:
     start, end = text.find("://"), text.rfind("@")
 
     def value(match: re.Match[str]) -> str:
-        if (found := os.environ.get(match[1])) is None:
-            raise FoveateError(f"The environment variable {match[1]} is not set.")
+        found = variable(match[1])
         if not found.startswith("/"):  # a folder, such as ${HOME}, is no secret
             _known.add(found)
         return quote(found, safe="") if 0 <= start < match.start() < end else found

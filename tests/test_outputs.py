@@ -136,6 +136,13 @@ def test_a_snapshot_that_was_renamed_is_never_deleted(tmp_path):
     assert set(tmp_path.iterdir()) == {*theirs, newest}
 
 
+def test_a_snapshot_that_is_the_runs_source_is_never_deleted(tmp_path):
+    picture = np.zeros((8, 8, 3), np.uint8)
+    source, _ = (Snapshots(tmp_path, quota=1e6).save(picture, second, "wren") for second in (0, 1))
+    newest = Snapshots(tmp_path, 1, source.samefile).save(picture, 9, "wren")
+    assert set(tmp_path.iterdir()) == {source, newest}
+
+
 def test_two_visits_that_end_together_keep_a_snapshot_each(tmp_path):
     snapshots, picture = Snapshots(tmp_path, quota=1e6), np.zeros((8, 8, 3), np.uint8)
     assert len({snapshots.save(picture, 5, "wren") for _ in range(3)}) == 3

@@ -29,7 +29,7 @@ MAX_REQUEST_BYTES = 4096
 Changes = dict[str, float | None]  # fields of Budget; None clears one
 
 
-class Reply(msgspec.Struct):
+class _Reply(msgspec.Struct):
     status: Status | None = None
     error: str = ""
     view_token: str | None = None  # apart from the status, which users print and share
@@ -54,15 +54,15 @@ class Server:
                     request = lines.readline(MAX_REQUEST_BYTES)
                 client.sendall(msgspec.json.encode(self._reply(request)) + b"\n")
 
-    def _reply(self, request: bytes) -> Reply:
+    def _reply(self, request: bytes) -> _Reply:
         try:
             if request.strip() == RECONFIGURED:
                 self._loop.restore_configured_budget()
             elif changes := msgspec.json.decode(request, type=Changes):
                 self._loop.change_budget(changes)
-            return Reply(self._loop.status(), view_token=self._loop.view_token)
+            return _Reply(self._loop.status(), view_token=self._loop.view_token)
         except (msgspec.DecodeError, UnicodeError, FoveateError, TypeError, OSError) as error:
-            return Reply(error=str(error))
+            return _Reply(error=str(error))
 
     def close(self) -> None:
         self._closing = True
@@ -74,7 +74,7 @@ class Server:
 
 def decode_reply(line: bytes) -> tuple[Status, str | None]:
     try:
-        reply = msgspec.json.decode(line, type=Reply)
+        reply = msgspec.json.decode(line, type=_Reply)
     except msgspec.DecodeError as error:
         raise FoveateError(f"The running loop did not answer: {error}") from None
     if reply.status is None:

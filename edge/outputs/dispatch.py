@@ -187,8 +187,7 @@ class Dispatch(Listener):
             self._review = self._outbox("uncertain", lambda item: save(*item), QUEUED_PICTURES)
             self._on_frame.append(self._keep_for_review)
         if outputs.snapshots:
-            folder = Path(outputs.snapshots)
-            self._snapshots = Snapshots(folder, self._quota, self._is_source(folder))
+            self._snapshots = Snapshots(Path(outputs.snapshots), self._quota, self._is_source)
             self._saving = self._outbox("snapshots", self._save, QUEUED_SNAPSHOTS)
 
     def _is_source(self, path: Path) -> bool:

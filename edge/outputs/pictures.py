@@ -5,6 +5,7 @@ import os
 import re
 import struct
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -43,11 +44,12 @@ def _is_as_we_left_it(path: Path) -> bool:
 class Snapshots:
     """The oldest make room for the newest."""
 
-    def __init__(self, folder: Path, quota: float, is_source: bool = False) -> None:
-        """With `is_source`, the pictures that are there now are being read, and so must stay."""
+    def __init__(
+        self, folder: Path, quota: float, is_source: Callable[[Path], bool] = lambda _: False
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._quota = folder.resolve(), quota
-        self._files = deque() if is_source else _saved(folder, "*.jpg")
+        self._files = deque(one for one in _saved(folder, "*.jpg") if not is_source(one[0]))
         self._used = sum(size for _, size in self._files)
 
     def save(self, image: Image, unix_s: float, label: str) -> Path:

@@ -70,10 +70,6 @@ class Layout:
     def socket(self, pid: int) -> Path:
         return self / f"run/{pid}.sock"
 
-    def contains(self, path: Path) -> bool:
-        """Whether no link leads to it."""
-        return path.is_relative_to(self.prefix) and Path(os.path.realpath(path)) == path
-
     def claim(self) -> None:
         """A folder with other things in it is never taken over, nor later removed."""
         self.prefix.mkdir(parents=True, exist_ok=True)

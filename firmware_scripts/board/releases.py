@@ -90,7 +90,8 @@ def prune(layout: Layout, files_too: bool) -> None:
                 entry.rename(doomed := scratch_beside(entry))  # half of one must never look whole
                 shutil.rmtree(doomed, ignore_errors=True)
     engines = [*layout.cache.glob(ENGINES), *layout.service_cache.glob(ENGINES)]
-    for path in (*(layout / "objects").iterdir(), *filter(layout.contains, engines)):
+    engines = [path for path in engines if os.path.realpath(path) == str(path)]  # behind no link
+    for path in (*(layout / "objects").iterdir(), *engines):
         if path.name[0] == "." or (files_too and path.stem not in objects):
             with contextlib.suppress(PermissionError):
                 path.unlink()
