@@ -197,3 +197,11 @@ def test_a_full_disk_leaves_a_readable_recording_and_fails_the_run(cli, bundle, 
     done = cli("run", bundle, photos, *flags, preexec_fn=limit)
     assert done.returncode == 1 and "File too large" in done.stderr
     assert sum(1 for _ in Video(tmp_path / "rec.mp4")) >= 5
+
+
+def test_a_title_that_is_not_utf8_is_no_damage(tmp_path):
+    path = write_clip(tmp_path / "clip.mkv", np.arange(5) / 30)
+    content = path.read_bytes()
+    assert b"Lavf" in content
+    path.write_bytes(content.replace(b"Lavf", b"Caf\xe9"))
+    assert len(list(Video(path))) == 5

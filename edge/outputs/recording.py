@@ -15,6 +15,7 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
 from foveate.edge.outputs.drawing import annotate
 from foveate.edge.records import FrameResult
+from foveate.edge.sources.decoding import open_media
 
 FORMATS = {
     ".mp4": ("mp4", {"movflags": "frag_keyframe+empty_moov+default_base_moof"}),
@@ -63,7 +64,7 @@ class _Part:
 
 def _is_ours(path: Path) -> bool:
     try:
-        with av.open(str(path.absolute()), metadata_errors="replace") as video:
+        with open_media(str(path.absolute())) as video:
             return SIGNATURE in video.metadata.values()
     except av.FFmpegError:
         return False

@@ -14,6 +14,13 @@ _TURNS = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTA
 MOST_STRETCH = 4
 
 
+def open_media(location: str, **options: Any) -> av.container.InputContainer:
+    """Before version 19, PyAV has to be told to bear a title that is not UTF-8."""
+    if int(av.__version__.partition(".")[0]) < 19:
+        options["metadata_errors"] = "replace"
+    return av.open(location, "r", **options)
+
+
 def complaints() -> tuple[int, str]:
     """How many errors FFmpeg has logged in this process, and the last. None is printed."""
     if av.logging.get_level() is None:

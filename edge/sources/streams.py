@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 import av
 import numpy as np
 
-from foveate.edge.sources.decoding import Pixels, complaints
+from foveate.edge.sources.decoding import Pixels, complaints, open_media
 from foveate.edge.sources.drivers import OPEN_TIMEOUT_S, READ_TIMEOUT_S, Camera, Unavailable
 
 POLLS_A_SECOND = 5
@@ -25,9 +25,7 @@ class Stream:
 
     def _one_connection(self) -> Iterator[av.VideoFrame]:
         timeouts = OPEN_TIMEOUT_S, READ_TIMEOUT_S
-        with av.open(
-            self._url, options=OPTIONS, timeout=timeouts, metadata_errors="replace"
-        ) as feed:
+        with open_media(self._url, options=OPTIONS, timeout=timeouts) as feed:
             if not feed.streams.video:
                 raise Unavailable("it sends no video")
             self._pixels = Pixels(stream := feed.streams.video[0], "bgr24")

@@ -10,7 +10,7 @@ import av
 from foveate.edge.errors import ImageError
 from foveate.edge.images import Image
 from foveate.edge.progress import log
-from foveate.edge.sources.decoding import Pixels, complaints
+from foveate.edge.sources.decoding import Pixels, complaints, open_media
 from foveate.edge.sources.frames import MAX_SIDE, USUAL_FPS, Shot
 
 EARLIEST_STEP_S, LONGEST_STEP_S = -1.0, 600.0  # beyond these, the recorder's clock has jumped
@@ -28,7 +28,7 @@ class Video:
         try:
             # Absolute, so that a colon is never a protocol's. A playlist may not go online.
             local = {"protocol_whitelist": "file"}
-            self._file = av.open(str(path.absolute()), options=local, metadata_errors="replace")
+            self._file = open_media(str(path.absolute()), options=local)
         except av.FFmpegError as error:
             raise ImageError(f"{path} is damaged, or not a video: {error.strerror}.") from None
         stream = self._file.streams.best("video")
