@@ -15,7 +15,8 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.images import MEDIA_SUFFIXES, Image, find_files
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.video import sample_frames
-from foveate.models import curves, folders
+from foveate.models import curves, folders, labelling
+from foveate.models.annotations import label_files
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample
 
@@ -78,11 +79,11 @@ class Workload:
         paths = list(find_files(self.source, MEDIA_SUFFIXES))
         if not paths:
             raise FoveateError(f"{self.source} has no images or videos.")
-        if all(path.parent == self.source for path in paths):
+        if all(path.parent == self.source for path in paths) and not label_files(self.source):
             self.samples = [Sample(path, None) for path in folders.pictures_in(self.source)]
         else:
             names = self.recognizer.labels, self.recognizer.label_ids
-            self.samples = folders.evaluation_samples(self.source, *names)
+            self.samples, _ = labelling.evaluation_samples(self.source, *names)
 
     @property
     def labelled(self) -> bool:

@@ -1,6 +1,8 @@
 """Accuracy of a recognizer on labelled images, through the device's own step loop."""
 
+import itertools
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -44,6 +46,12 @@ class ClassFigures(msgspec.Struct):
     top1: float
 
 
+class Confusion(msgspec.Struct):
+    label: str
+    named: str
+    images: int
+
+
 class Evaluation(TauFigures):
     model: str
     images: int
@@ -52,9 +60,14 @@ class Evaluation(TauFigures):
     taus: list[TauFigures]
     classes: list[ClassFigures]
     areas: dict[str, float]  # mean top-1 under each stop rule's curve, with simulated exits
+    balanced: float  # the mean of the classes' top-1
+    majority: float  # the top-1 of always naming the commonest class
+    confusions: list[Confusion]  # the commonest first
+    unknown: dict[str, int] = {}  # images of each class that the model lacks, which are not scored
 
 
 class Measured(msgspec.Struct):
+    samples: list[Sample]  # those that could be read
     trace: Trace
     exits: dict[float, np.ndarray]  # for each tau, the fixations that each image took
     costs_ms: list[float]  # of stopping at each step
@@ -86,6 +99,7 @@ def rollout_trace(steps: Steps, frame: Image, belief: Belief, truth: int) -> Tra
         np.stack([step.outputs["logits"] for step in history], 1),
         np.array([[step.stop_score for step in history]]),
         np.array([[steps.geometry.scale(frame, box) for box in belief.boxes]]),
+        np.reshape([box.fractions(frame) for box in belief.boxes], (1, len(belief.boxes), 4)),
     )
 
 
@@ -124,12 +138,13 @@ def measure(
         photo = _read(sample)
         return None if photo is None else measure_image(recognizer, photo, sample.label or 0, taus)
 
-    rows = track(recognizer.each(one, samples, threads), "Evaluating", len(samples))
+    rows = list(track(recognizer.each(one, samples, threads), "Evaluating", len(samples)))
     if not (found := list(filter(None, rows))):
         raise FoveateError(NONE_READABLE)
     traces, exits, times = zip(*found, strict=True)
     by_tau = dict(zip(taus, np.array(exits).T, strict=True))
-    return Measured(Trace.join(traces), by_tau, np.mean(times, axis=0).tolist())
+    read = list(itertools.compress(samples, rows))
+    return Measured(read, Trace.join(traces), by_tau, np.mean(times, axis=0).tolist())
 
 
 def summarise(
@@ -152,6 +167,8 @@ def summarise(
     chosen, scales = measured.exits[tau], [None, *trace.scales.mean(0).tolist()]
     right = curves.at(trace.correct, chosen)
     counts, hits = np.bincount(trace.truth), np.bincount(trace.truth, right)
+    pairs = np.c_[trace.truth, curves.at(trace.predictions, chosen)][~right].tolist()
+    mixed = Counter((recognizer.labels[truth], recognizer.labels[named]) for truth, named in pairs)
     rules = curves.stop_rule_curves(trace, gmacs) if len(gmacs) > 1 else {}
     return Evaluation(
         *figures(chosen),
@@ -168,12 +185,7 @@ def summarise(
             if count
         ],
         areas={name: curves.area(curve) for name, curve in rules.items()},
+        balanced=curves.balanced(right, trace.truth),
+        majority=float(100 * counts.max() / len(chosen)),
+        confusions=[Confusion(*pair, count) for pair, count in mixed.most_common()],
     )
-
-
-def evaluate(
-    recognizer: Recognizer, samples: Sequence[Sample], tau: float | None, threads: int = 1
-) -> Evaluation:
-    tau = recognizer.tau_or_default(tau)
-    measured = measure(recognizer, samples, tau, threads)
-    return summarise(recognizer, measured, tau, len(samples) - len(measured.trace.truth))

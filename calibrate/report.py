@@ -3,90 +3,98 @@
 import io
 from pathlib import Path
 
-import numpy as np
 from rich.console import Console
 
-from foveate.calibrate import evaluation, plots
-from foveate.calibrate.evaluation import Evaluation
-from foveate.calibrate.tables import evaluation_text
+from foveate.calibrate import evaluation, mistakes, plots, tables
+from foveate.calibrate.evaluation import Evaluation, Measured
+from foveate.calibrate.verdict import STATIC_FOLDER, Judgement
 from foveate.edge.images import write_image
 from foveate.edge.outputs.drawing import SHEET_TILES, contact_sheet
+from foveate.edge.progress import printable
 from foveate.edge.runtime.recognizer import Recognizer
-from foveate.models import curves
 from foveate.models.backend import torch_recognizer
 from foveate.models.folders import Sample
+from foveate.models.request import Request
 from foveate.models.spec import DESCRIPTION, WEIGHTS
 from foveate.models.training import Outcome, Trained
 
-TEXT, CURVE, PICTURES = "report.txt", "curve.png", "fixations.png"
-LABELLED, STATIC_FOLDER = "labelled.png", "static"
+TEXT, CURVE, PICTURES, MISTAKES = "report.txt", "curve.png", "fixations.png", "mistakes.html"
+LABELLED = "labelled.png"
 # What an earlier checkpoint in the same place may have, that the next one might not replace.
 OUTDATED = (
     CURVE,
     PICTURES,
+    MISTAKES,
     LABELLED,
     f"{STATIC_FOLDER}/{DESCRIPTION}",
     f"{STATIC_FOLDER}/{WEIGHTS}",
 )
-TOLERATED_POINTS, WORTHWHILE_SPEEDUP = 1.0, 2.0
 
 
-def adaptive_pays(points_ahead: float, speedup: float) -> bool:
-    as_good_and_much_faster = points_ahead >= -TOLERATED_POINTS and speedup >= WORTHWHILE_SPEEDUP
-    return as_good_and_much_faster or (points_ahead > TOLERATED_POINTS and speedup >= 1)
-
-
-def _summary(trained: Trained) -> tuple[Recognizer, Evaluation]:
+def _summary(trained: Trained, samples: list[Sample]) -> tuple[Recognizer, Measured, Evaluation]:
     recognizer = torch_recognizer(*trained.checkpoint)
     tau = recognizer.table.default_tau
     exits = {t: trained.trace.exits(t) for t in evaluation.listed_taus(recognizer, tau)}
-    measured = evaluation.Measured(trained.trace, exits, trained.costs)
-    return recognizer, evaluation.summarise(recognizer, measured, tau)
+    measured = Measured(samples, trained.trace, exits, trained.costs)
+    return recognizer, measured, evaluation.summarise(recognizer, measured, tau)
 
 
-def _verdict(outcome: Outcome, ours: Evaluation, static: Evaluation, out: Path) -> str:
-    assert outcome.static is not None
-    theirs = outcome.static.trace.correct[:, 0]
-    right = outcome.adaptive.trace.correct_at(ours.tau)
-    shared = np.s_[: min(len(right), len(theirs))]
-    points, interval = curves.paired_difference(right[shared], theirs[shared])
-    speedup = static.latency_ms / ours.latency_ms
-    advice = "Recommended: this model."
-    if not adaptive_pays(points, speedup):
-        advice = (
-            f"Recommended: the static network, the better buy here. It is {out / STATIC_FOLDER}"
-        )
-    return (
-        f"For comparison, {static.model}: top-1 {static.top1:.1f}%.\n"
-        f"This model: {points:+.1f} ± {interval:.1f} points, at an estimated {speedup:.1f}x its "
-        f"speed. `foveate bench` measures that.\n{advice}"
-    )
+def _write_fixations(
+    recognizer: Recognizer, samples: list[Sample], tau: float, folder: Path
+) -> None:
+    spread = samples[:: max(1, len(samples) // SHEET_TILES)]
+    photos = (photo for _, photo in evaluation.readable(spread, "Drawing fixations"))
+    write_image(folder / PICTURES, contact_sheet(recognizer, photos, tau))
 
 
 def write_pictures(
     recognizer: Recognizer,
+    measured: Measured,
     found: Evaluation,
-    samples: list[Sample],
     folder: Path,
     static: Evaluation | None = None,
 ) -> None:
+    samples, names = measured.samples, (recognizer.labels, recognizer.steps.geometry)
     plots.plot_evaluation(found, folder / CURVE, static)
-    spread = samples[:: max(1, len(samples) // SHEET_TILES)]
-    photos = (photo for _, photo in evaluation.readable(spread, "Drawing fixations"))
-    write_image(folder / PICTURES, contact_sheet(recognizer, photos, found.tau))
+    _write_fixations(recognizer, samples, found.tau, folder)
+    mistakes.write_page(folder / MISTAKES, measured.trace, found.tau, samples, *names)
 
 
-def write_report(outcome: Outcome, folder: Path, out: Path, has_labels: bool) -> str:
-    """Writes into `folder`, which is about to become `out`. Returns the text."""
-    recognizer, ours = _summary(outcome.adaptive)
-    static = _summary(outcome.static)[1] if outcome.static else None
-    text = io.StringIO()
-    console = Console(file=text, width=100, markup=False)
-    meaning = "" if has_labels else " Top-1 is agreement with the teacher."
-    console.print(f"Measured on {outcome.source}.{meaning}")
-    console.print(evaluation_text(ours, simulated=True))
-    if static:
-        console.print(_verdict(outcome, ours, static, out), soft_wrap=True)
-    (folder / TEXT).write_text(text.getvalue(), encoding="utf-8")
-    write_pictures(recognizer, ours, outcome.samples, folder, static)
-    return text.getvalue()
+def write_report(outcome: Outcome, request: Request, folder: Path) -> str:
+    """Writes into `folder`, which is about to become the checkpoint's. Returns the text."""
+    recognizer, measured, ours = _summary(outcome.adaptive, outcome.samples)
+    static = _summary(outcome.static, outcome.samples)[2] if outcome.static else None
+    judged, text = Judgement(outcome), io.StringIO()
+    console = Console(file=text, width=100, markup=False, emoji=False, highlight=False)
+
+    def say(*lines: str) -> None:
+        for line in lines:
+            console.print(printable(line), soft_wrap=line.startswith(" "))  # a command stays whole
+        console.print()
+
+    speedup = static.latency_ms / ours.latency_ms if static else 1
+    say(*judged.verdict(request.data, request.out, speedup, request.use_labels))
+    if findings := judged.findings():
+        say(*findings)
+    if judged.is_tested:
+        answers = {"this model": judged.right}
+        if outcome.static:
+            answers["static network"] = outcome.static.trace.correct[:, 0]
+        rows = [
+            (n, str(judged.top1(right)), str(judged.balanced(right)))
+            for n, right in answers.items()
+        ]
+        guess = f"{ours.majority:.1f}%", f"{100 / len(ours.classes):.1f}%"
+        rows.append((f"always {judged.commonest!r}", *guess))
+        title = "Accuracy" if request.use_labels else "Accuracy, as agreement with the teacher"
+        console.print(tables.table(title, ["", "top-1", "balanced over classes"], rows))
+        say(judged.method())
+        console.print(tables.classes_text(ours))
+        say(f"To see its mistakes, open {request.out / MISTAKES}")
+        console.print(tables.costs_text(ours, simulated=True))
+        write_pictures(recognizer, measured, ours, folder, static)
+    else:
+        _write_fixations(recognizer, outcome.samples, ours.tau, folder)
+    content = "\n".join(line.rstrip() for line in text.getvalue().strip().splitlines()) + "\n"
+    (folder / TEXT).write_text(content, encoding="utf-8")
+    return content

@@ -11,7 +11,7 @@ from foveate.calibrate.benchmark import Benchmark, Difference, Entry
 from foveate.calibrate.evaluation import Evaluation
 from foveate.calibrate.passes import VideoEvaluation
 
-LISTED_CLASSES = 30
+LISTED_CLASSES, LISTED_CONFUSIONS = 30, 8
 
 
 def table(title: str, headers: list[str], rows: Iterable[Iterable[object]]) -> Table:
@@ -32,15 +32,35 @@ def _cell(value: object) -> str:
     return "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
-def evaluation_text(found: Evaluation, simulated: bool = False) -> Group:
+def classes_text(found: Evaluation) -> Group:
+    parts = []
+    if found.confusions:
+        mixed = ((c.label, c.named, c.images) for c in found.confusions[:LISTED_CONFUSIONS])
+        parts.append(table("Commonest confusions", ["labelled", "named", "images"], mixed))
+    if len(found.classes) * 3 <= found.images:
+        worst = sorted(found.classes, key=lambda entry: entry.top1)[:LISTED_CLASSES]
+        rows = ((entry.label, entry.images, f"{entry.top1:.0f}%") for entry in worst)
+        parts.append(table("By class, weakest first", ["class", "images", "top-1"], rows))
+    if found.unknown:
+        title = "Not scored, since the model lacks their class"
+        parts.append(
+            table(title, ["class", "images"], list(found.unknown.items())[:LISTED_CLASSES])
+        )
+    return Group(*parts)
+
+
+def costs_text(found: Evaluation, simulated: bool = False) -> Group:
     time = "est. ms" if simulated else "ms"
     steps = (
         (f"{s.fixations:.0f}", s.top1, s.top5, s.gmacs, s.latency_ms, s.scale) for s in found.steps
     )
     taus = ((t.tau, t.top1, t.top5, t.fixations, t.gmacs, t.latency_ms) for t in found.taus)
-    worst = sorted(found.classes, key=lambda entry: entry.top1)[:LISTED_CLASSES]
     parts: list[Table | Text] = [
-        Text(f"{found.model}, {found.images} images\n"),
+        Text(found.model),
+        Text(
+            f"At tau {found.tau:g}: {found.fixations:.2f} fixations and "
+            f"{found.latency_ms:.1f} {time} a frame.\n"
+        ),
         table("By step", ["fixations", "top-1", "top-5", "GMACs", time, "mean scale"], steps),
     ]
     if found.areas:
@@ -49,14 +69,16 @@ def evaluation_text(found: Evaluation, simulated: bool = False) -> Group:
             table(title, ["tau", "top-1", "top-5", "fixations", "GMACs", time], taus),
             table("Mean top-1 over all costs", ["stop rule", "area"], found.areas.items()),
         ]
-    if len(found.classes) * 3 <= found.images:
-        rows = ((entry.label, entry.images, entry.top1) for entry in worst)
-        parts.append(table("By class, weakest first", ["class", "images", "top-1"], rows))
+    return Group(*parts)
+
+
+def evaluation_text(found: Evaluation) -> Group:
     summary = (
-        f"At tau {found.tau:g}: top-1 {found.top1:.1f}%, top-5 {found.top5:.1f}%, "
-        f"{found.fixations:.2f} fixations and {found.latency_ms:.1f} {time} a frame."
+        f"On {found.images} images: top-1 {found.top1:.1f}%, balanced over classes "
+        f"{found.balanced:.1f}%, top-5 {found.top5:.1f}%. Always naming the commonest class would "
+        f"give {found.majority:.1f}%.\n"
     )
-    return Group(*parts, Text(summary))
+    return Group(Text(summary), classes_text(found), costs_text(found))
 
 
 def video_evaluation_text(found: VideoEvaluation) -> Group:

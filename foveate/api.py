@@ -121,7 +121,7 @@ def evaluate(
     threads: int = 1,
     passes: Location | None = None,
 ) -> "Evaluation | VideoEvaluation":
-    """Measure a bundle or checkpoint on class folders, or on a video with known `passes`.
+    """Measure a bundle or checkpoint on labelled images, or on a video with known `passes`.
 
     `report` is a folder for pictures.
     """
@@ -140,17 +140,20 @@ def evaluate(
             user_path(report) if report else None,
         )
     from foveate.calibrate import evaluation
-    from foveate.models.folders import evaluation_samples
+    from foveate.models.labelling import evaluation_samples
 
     if report:
         library.require_train_extra("Plotting")
     recognizer = load_any(model, 1, backend, precision)
-    samples = evaluation_samples(Path(data), recognizer.labels, recognizer.label_ids)
-    found = evaluation.evaluate(recognizer, samples, tau, threads)
+    tau = recognizer.tau_or_default(tau)
+    samples, unknown = evaluation_samples(Path(data), recognizer.labels, recognizer.label_ids)
+    measured = evaluation.measure(recognizer, samples, tau, threads)
+    found = evaluation.summarise(recognizer, measured, tau, len(samples) - len(measured.samples))
+    found.unknown = unknown
     if report:
         from foveate.calibrate.report import write_pictures
 
-        write_pictures(recognizer, found, samples, user_path(report))
+        write_pictures(recognizer, measured, found, user_path(report))
     return found
 
 
@@ -231,7 +234,7 @@ def train(data: Location, out: Location, teacher: Location | None = None, **opti
         checkpoint.save(outcome.adaptive.checkpoint, folder)
         if outcome.static:
             checkpoint.save(outcome.static.checkpoint, folder / report.STATIC_FOLDER)
-        text = report.write_report(outcome, folder, request.out, request.use_labels)
+        text = report.write_report(outcome, request, folder)
     if request.cache is None:
         shutil.rmtree(request.work_folder)
     return text

@@ -25,7 +25,7 @@ from foveate.models.dataset import Dataset
 
 CHUNK = 32
 BATCH = 8  # full-resolution frames in memory at once
-HEAD_IMAGES, HEAD_VALUES = 2048, 32_000_000
+HEAD_IMAGES, HEAD_VALUES, HELD_VALUES = 2048, 32_000_000, 250_000_000
 Columns = dict[str, Tensor]
 
 
@@ -46,10 +46,24 @@ class Table:
     def path(self, chunk: int) -> Path:
         return self.folder / f"{chunk:06}.safetensors"
 
-    def chunk(self, chunk: int) -> Columns:
+    def chunk(self, chunk: int, widened: bool = True) -> Columns:
         stored = load(self.path(chunk).read_bytes())
         on_device = {name: column.to(self.device) for name, column in stored.items()}
-        return {name: c.float() if c.is_floating_point() else c for name, c in on_device.items()}
+        return {
+            n: c.float() if widened and c.is_floating_point() else c for n, c in on_device.items()
+        }
+
+    def leading(self) -> Columns:
+        """As many first rows as small heads need and memory allows, in the precision stored."""
+        first = self.chunk(0, widened=False)
+        rows = min(
+            self.length, HEAD_IMAGES, HELD_VALUES // sum(c[0].numel() for c in first.values())
+        )
+        held = {name: c.new_empty(rows, *c.shape[1:]) for name, c in first.items()}
+        for chunk in range(math.ceil(rows / CHUNK)):
+            for name, column in self.chunk(chunk, widened=False).items():
+                held[name][span(chunk)] = column[: rows - chunk * CHUNK]
+        return held
 
     def __iter__(self) -> Iterator[Columns]:
         return map(self.chunk, range(self.chunks))
@@ -71,13 +85,11 @@ class Cache:
         self.folder, self.data, self.seed, self.accelerator = folder, data, seed, accelerator
         self.device: torch.device = accelerator.device
         self._fingerprint = data.fingerprint()
+        self.folds = torch.tensor(data.folds, device=self.device)
 
     def for_validation(self) -> "Cache":
         data = replace(self.data, samples=self.data.validation, folds=[], validation=[])
         return Cache(self.folder, data, self.seed, self.accelerator)
-
-    def folds(self, rows: slice) -> Tensor:
-        return torch.tensor(self.data.folds[rows], device=self.device)
 
     def leading_chunks(self, values_per_image: int) -> range:
         """The chunks that small heads are fitted on: plenty for them, and bounded in memory."""
@@ -94,20 +106,27 @@ class Cache:
         doing: str,
         made_from: object,
         compute: Callable[[list[Image], Columns], Columns],
-        given: Table | None = None,
+        *given: Table,
+        reads_frames: bool = True,
+        most: int | None = None,
     ) -> Table:
-        """One row an image. `compute` gets a few frames, and their rows of `given`."""
-        table = Table(self.entry(name, (made_from, given)), len(self.data.samples), self.device)
+        """One row an image. `compute` gets a few frames, their `row` and their rows of `given`."""
+        length = min(len(self.data.samples), most or len(self.data.samples))
+        table = Table(self.entry(name, (made_from, given, length)), length, self.device)
         mine = range(self.accelerator.process_index, table.chunks, self.accelerator.num_processes)
         missing = [chunk for chunk in mine if not table.path(chunk).exists()]
         with ThreadPoolExecutor(torch.get_num_threads()) as readers, torch.no_grad():
             for done, chunk in enumerate(track(missing, doing, len(missing))):
                 torch.manual_seed(self.seed * table.chunks + chunk)
                 paths = [sample.path for sample in self.data.samples[span(chunk)]]
-                known = given.chunk(chunk) if given else {}
+                known = {n: column for one in given for n, column in one.chunk(chunk).items()}
+                known["row"] = chunk * CHUNK + torch.arange(len(paths), device=self.device)
                 batches = (slice(start, start + BATCH) for start in range(0, len(paths), BATCH))
                 parts = [
-                    compute(list(readers.map(read_image, paths[rows])), select(known, rows))
+                    compute(
+                        list(readers.map(read_image, paths[rows])) if reads_frames else [],
+                        select(known, rows),
+                    )
                     for rows in batches
                 ]
                 size = self._store(table.path(chunk), concatenate(parts))

@@ -13,6 +13,7 @@ from foveate.edge.runtime.geometry import Geometry
 from foveate.models import hub
 from foveate.models.contract import StepModel
 from foveate.models.edge_preset.model import EdgeModel, StaticModel
+from foveate.models.grid_model.model import GridModel
 from foveate.models.paper_preset.model import PaperModel
 from foveate.models.spec import (
     DESCRIPTION,
@@ -21,6 +22,7 @@ from foveate.models.spec import (
     Description,
     EdgeShape,
     PaperShape,
+    SearchShape,
     Spec,
     WordsShape,
 )
@@ -38,7 +40,9 @@ def build(spec: Spec, pretrained: bool) -> StepModel:
         return WordsModel(spec, pretrained)
     if isinstance(spec.shape, PaperShape):
         return PaperModel(spec)
-    return (EdgeModel if spec.shape.focus_encoder else StaticModel)(spec, pretrained)
+    if isinstance(spec.shape, SearchShape):
+        return EdgeModel(spec, pretrained)
+    return (GridModel if spec.shape.focus_encoder else StaticModel)(spec, pretrained)
 
 
 def _is_encoder(name: str) -> bool:
@@ -54,7 +58,7 @@ def save(checkpoint: Checkpoint, folder: Path, heads_only: bool = False) -> None
     }
     folder.mkdir(exist_ok=True)
     save_file(weights, folder / WEIGHTS)
-    version = FORMAT if isinstance(model.spec.shape, WordsShape) else 1
+    version = FORMAT if isinstance(model.spec.shape, WordsShape | SearchShape) else 1
     description = Description(version, model.spec, table, "hub" if heads_only else "stored")
     write_document(folder / DESCRIPTION, description)
     # safetensors writes for its owner alone, whatever the umask.

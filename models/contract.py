@@ -18,7 +18,6 @@ class Step(NamedTuple):
     detail_context: Tensor | None = None
     # For training only; no exported graph has these.
     cues: Tensor | None = None  # what the stop head read
-    scores: Tensor | None = None  # of every candidate crop, where the policy ranks candidates
 
     def exported(self) -> dict[str, Tensor]:
         names = ["logits", "stop"]

@@ -20,15 +20,21 @@ class Trace:
     confidence: np.ndarray
     stop_scores: np.ndarray
     scales: np.ndarray  # [images, fixations]
+    boxes: np.ndarray  # [images, fixations, 4], in shares of the frame
 
     @classmethod
     def of(
-        cls, truth: np.ndarray, logits: np.ndarray, stop_scores: np.ndarray, scales: np.ndarray
+        cls,
+        truth: np.ndarray,
+        logits: np.ndarray,
+        stop_scores: np.ndarray,
+        scales: np.ndarray,
+        boxes: np.ndarray,
     ) -> "Trace":
         own = np.take_along_axis(logits, truth[:, None, None], 2)
         confidence = 1 / np.exp(logits - logits.max(2, keepdims=True)).sum(2)
         top5 = (logits > own).sum(2) < 5
-        return cls(truth, logits.argmax(2), top5, confidence, stop_scores, scales)
+        return cls(truth, logits.argmax(2), top5, confidence, stop_scores, scales, boxes)
 
     @classmethod
     def join(cls, parts: Sequence["Trace"]) -> "Trace":
@@ -63,6 +69,12 @@ def at(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 def percent(flags: np.ndarray) -> float:
     return 100 * float(flags.mean())
+
+
+def balanced(right: np.ndarray, truth: np.ndarray) -> float:
+    """The mean of the classes' accuracies, in percent."""
+    counts = np.bincount(truth)
+    return percent(np.bincount(truth, right)[counts > 0] / counts[counts > 0])
 
 
 def mean_cost(costs: Sequence[float], steps: np.ndarray) -> float:

@@ -3,22 +3,44 @@
 import hashlib
 import random
 import statistics
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.images import read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
-from foveate.models import folders
-from foveate.models.folders import Classes, Sample
+from foveate.edge.runtime.geometry import resize
+from foveate.edge.tracking.visits import EMPTY_LABELS
+from foveate.models import annotations, folders, grouping, labelling
+from foveate.models.annotations import Annotation
+from foveate.models.folders import Classes, Sample, class_key
+from foveate.models.grouping import FOLDS
 
-FOLDS = 5
 MIN_IMAGES = 2 * FOLDS
 MAX_FRAMES_PER_VIDEO = 2000
-Sizes = dict[Path, tuple[int, int]]
+COPY_SIDE, COPY_LEVELS, MOST_COPIES = 128, 10, 500  # a copy differs by so little, at that size
+OVERHANG = 0.05  # of the picture, by which a box may leave it
+
+
+class Facts(NamedTuple):
+    width: int
+    height: int
+    thumbnail: np.ndarray
+    time: datetime | None
+
+
+class Subject(NamedTuple):
+    """A user's box, in shares of its picture."""
+
+    corners: tuple[float, ...]
+    label: int | None  # None where it is the picture's
 
 
 @dataclass(frozen=True)
@@ -27,61 +49,87 @@ class Dataset:
     label_ids: list[str]
     samples: list[Sample]
     folds: list[int]  # of each sample
-    validation: list[Sample]  # the user's own; never fitted on
+    validation: list[Sample]  # never fitted on
     aspect: float  # the median of width over height
     short_side: int  # the median, in pixels
+    groups: dict[Path, int]  # pictures of one burst, day or site
+    evidence: list[str]  # by which the groups were found
+    unjudged: set[int | None]  # classes that no held-out group can test
+    changes: dict[Path, np.ndarray]  # where a picture differs from others of its view
+    subjects: dict[Path, list[Subject]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # for the report
 
     def fingerprint(self) -> str:
-        """Changes when an image, its label or its place in the order does."""
-        digest = hashlib.sha256(repr(self.labels).encode())
+        """Changes when an image, its label, its boxes or its place in the order does."""
+        digest = hashlib.sha256(repr((self.labels, self.folds)).encode())
         for path, label in (*self.samples, *self.validation):
-            stat = path.stat()
-            digest.update(repr((str(path.resolve()), label, stat.st_size, stat.st_mtime)).encode())
+            stat, boxes = path.stat(), self.subjects.get(path)
+            facts = str(path.resolve()), label, stat.st_size, stat.st_mtime, boxes
+            digest.update(repr(facts).encode())
         return digest.hexdigest()
 
     def with_validation(self) -> "Dataset":
         """Holds one fold out, unless the user brought a validation split."""
         if self.validation:
             return self
-        pairs = list(zip(self.samples, self.folds, strict=True))
-        # A class with a single image keeps it for training.
-        trained = {sample.label for sample, fold in pairs if fold != FOLDS - 1}
-        held = {s: None for s, fold in pairs if fold == FOLDS - 1 and s.label in trained}
+        pairs, last = list(zip(self.samples, self.folds, strict=True)), max(self.folds)
+        # A class with a single group keeps it for training.
+        trained = {sample.label for sample, fold in pairs if fold != last}
+        needed = {self.groups[s.path] for s, _ in pairs if s.label not in trained}
+        held = {s: None for s, fold in pairs if fold == last and self.groups[s.path] not in needed}
         if not held:
-            raise FoveateError("There are too few images of each class to hold some out.")
+            raise FoveateError("There are too few different images of each class to hold some out.")
         kept = [(sample, fold) for sample, fold in pairs if sample not in held]
         samples, folds = map(list, zip(*kept, strict=True))
         return replace(self, samples=samples, folds=folds, validation=list(held))
 
 
-def measure(paths: Sequence[Path]) -> Sizes:
-    """The width and height of every readable image. The others are named and left out."""
+def empty_class(labels: Sequence[str]) -> int | None:
+    """The class of pictures with nothing in them."""
+    return next((n for n, name in enumerate(labels) if class_key(name) in EMPTY_LABELS), None)
 
-    def size(path: Path) -> tuple[int, int] | ImageError:
+
+def measure(paths: Sequence[Path]) -> dict[Path, Facts]:
+    """Of every readable image. The others are named and left out."""
+
+    def facts(path: Path) -> Facts | ImageError:
         try:
-            height, width, _ = read_image(path).shape
+            image = read_image(path)
         except ImageError as error:
             return error
-        return width, height
+        height, width, _ = image.shape
+        return Facts(width, height, grouping.thumbnail(image), grouping.capture_time(path))
 
-    sizes = {}
+    known = {}
     for path, found in zip(
-        paths, track(in_parallel(size, paths), "Checking images", len(paths)), strict=True
+        paths, track(in_parallel(facts, paths), "Checking images", len(paths)), strict=True
     ):
         if isinstance(found, ImageError):
             log.warning("Leaving out %s", found)
         else:
-            sizes[path] = found
-    return sizes
+            known[path] = found
+    return known
 
 
-def _readable_classes(folder: Path, sizes: Sizes, scratch: Path | None) -> Classes:
-    found = folders.find_classes(folder, scratch)
-    sizes.update(measure([path for paths in found.values() for path in paths]))
-    classes = {name: [path for path in paths if path in sizes] for name, paths in found.items()}
+def _readable(found: Classes, known: dict[Path, Facts]) -> Classes:
+    classes = {name: [path for path in paths if path in known] for name, paths in found.items()}
     for name in (name for name, paths in classes.items() if not paths):
-        log.warning("Leaving out the class %s: none of its images can be read.", folder / name)
+        log.warning("Leaving out the class %s: none of its images can be read.", name)
     return {name: paths for name, paths in classes.items() if paths}
+
+
+def _subject(path: Path, box: Annotation, facts: Facts, labels: dict[str, int]) -> Subject:
+    size = box.size or (facts.width, facts.height)
+    corners = np.divide(box.corners, size * 2)
+    is_turned = (size[0] - size[1]) * (facts.width - facts.height) < 0
+    if is_turned or np.abs(corners - corners.clip(0, 1)).max() > OVERHANG:
+        raise FoveateError(
+            f"A box does not fit {path}, which is {facts.width}x{facts.height} px when upright. "
+            "Was the picture resized or turned after it was labelled?"
+        )
+    if not box.size and max(box.corners) <= 1:
+        raise FoveateError(f"A box in {path} is under a pixel wide. A CSV's corners are in pixels.")
+    return Subject(tuple(corners.clip(0, 1).tolist()), labels.get(class_key(box.name or "")))
 
 
 def labelled(
@@ -90,23 +138,44 @@ def labelled(
     labels: Sequence[str] = (),
     label_ids: Sequence[str] = (),
     scratch: Path | None = None,
+    boxes: Path | None = None,
+    subfolders: str | None = None,
 ) -> Dataset:
-    """The classes are the folders' names, unless `labels` fixes them."""
-    sizes: Sizes = {}
-    classes = _readable_classes(folders.training_folder(root), sizes, scratch)
+    """The classes are the data's own, unless `labels` fixes them."""
+    found = labelling.read(root, ("train", "val", "test"), scratch, boxes, subfolders)
+    if "train" not in found.splits:
+        raise folders.no_training_split(root, found.splits)
+    if not found.boxes and (unused := annotations.label_files(root)):
+        log.info("%s is not read. To learn from its boxes, give it as --boxes.", unused[0])
+    listed = {
+        split: [path for paths in found.splits.get(split, {}).values() for path in paths]
+        for split in ("train", "val", "test")
+    }
+    known = measure([path for paths in listed.values() for path in paths])
+    classes = _readable(found.splits["train"], known)
     if len(classes) < 2:
         raise FoveateError(f"Training needs two classes or more; {root} has {len(classes)}.")
-    labels = list(labels or classes)
-    held_out = folders.find_splits(root).get("val")
-    validation = _readable_classes(held_out, sizes, scratch) if held_out else {}
-    return _dataset(
-        labels,
-        list(label_ids),
-        folders.label_samples(classes, labels, label_ids),
-        folders.label_samples(validation, labels, label_ids),
-        sizes,
-        seed,
-    )
+    labels, ids = list(labels or classes), list(label_ids)
+    samples = folders.label_samples(classes, labels, ids)
+    validation = folders.label_samples(_readable(found.splits.get("val", {}), known), labels, ids)
+    tested = [path for path in listed["test"] if path in known]  # only to find copies among them
+    data = _dataset(labels, ids, samples, validation, tested, known, found.sites, seed)
+    numbers = {class_key(name): number for number, name in enumerate(labels)}
+    for path, label in samples:
+        # A box of a class that is never a picture's largest is of no class that is trained.
+        drawn = [b for b in found.boxes.get(path, ()) if class_key(b.name or labels[0]) in numbers]
+        if drawn and label != empty_class(labels):
+            data.subjects[path] = [_subject(path, box, known[path], numbers) for box in drawn]
+    if mixed := sum(len({box.name for box in drawn}) > 1 for drawn in found.boxes.values()):
+        data.notes.append(f"{mixed} pictures show several classes, and count as their largest box.")
+    names = {box.name for drawn in found.boxes.values() for box in drawn if box.name}
+    if lost := sorted(name for name in names if class_key(name) not in numbers):
+        data.notes.append(
+            f"Not trained, since never a training picture's largest box: {_few(lost)}."
+        )
+    for note in data.notes:
+        log.warning("%s", note)
+    return data
 
 
 def unlabelled_paths(source: Path, scratch: Path) -> list[Path]:
@@ -117,16 +186,30 @@ def unlabelled_paths(source: Path, scratch: Path) -> list[Path]:
         return folders.saved_frames(source, scratch, MAX_FRAMES_PER_VIDEO)
     found = folders.pictures_in(folders.training_folder(source), scratch, MAX_FRAMES_PER_VIDEO)
     paths = [path for path in found if not folders.is_our_output(path.parent)]
-    if len(paths) > folders.MAX_IMAGES:
-        raise FoveateError(f"{source} has more than the limit of {folders.MAX_IMAGES:,} images.")
+    folders.check_count(source, len(paths))
     return paths
 
 
 def unlabelled(
     source: Path, scratch: Path, seed: int, labels: list[str], label_ids: list[str]
 ) -> Dataset:
-    sizes = measure(unlabelled_paths(source, scratch))
-    return _dataset(labels, label_ids, [Sample(path, None) for path in sizes], [], sizes, seed)
+    known = measure(unlabelled_paths(source, scratch))
+    samples, videos = [Sample(path, None) for path in known], scratch.resolve()
+    sites = {path: path.parent.name for path in known if path.resolve().is_relative_to(videos)}
+    return _dataset(labels, label_ids, samples, [], [], known, sites, seed)
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _copies_note(pairs: list[tuple[Path, Path]], across: str) -> list[str]:
+    def is_copy(pair: tuple[Path, Path]) -> bool:
+        one, other = (resize(read_image(path), COPY_SIDE, COPY_SIDE) for path in pair)
+        return bool(np.abs(one.astype(int) - other).max() <= COPY_LEVELS)
+
+    named = [f"{one} = {other}" for one, other in filter(is_copy, pairs[:MOST_COPIES])]
+    return [f"The same picture is in two {across}: {_few(named)}."] if named else []
 
 
 def _dataset(
@@ -134,32 +217,62 @@ def _dataset(
     label_ids: list[str],
     samples: list[Sample],
     validation: list[Sample],
-    sizes: Sizes,
+    tested: list[Path],
+    known: dict[Path, Facts],
+    sites: dict[Path, str],
     seed: int,
 ) -> Dataset:
-    if len(samples) < MIN_IMAGES:
-        raise FoveateError(f"Training needs {MIN_IMAGES} images or more; found {len(samples)}.")
-    pairs = _deal(samples)
+    if (count := len(samples)) < MIN_IMAGES:
+        raise FoveateError(f"Training needs {MIN_IMAGES} images or more; found {count}.")
+    samples.sort(key=lambda sample: known[sample.path].time or datetime.max)
+    both, empty = [*samples, *validation], empty_class(labels)
+    named = [None if label == empty else label for _, label in both]
+    pictures = [
+        grouping.Picture(known[path].thumbnail, known[path].time, sites.get(path, ""), label)
+        for (path, _), label in zip(both, named, strict=True)
+    ]
+    found = grouping.find_groups(pictures, count)
+    groups = dict(zip((sample.path for sample in both), found.groups.tolist(), strict=True))
+    own, truth = found.groups[:count].tolist(), [sample.label for sample in samples]
+
+    paths = [*groups, *tested]
+    copies = grouping.copies([known[path].thumbnail for path in paths])
+    splits = [0] * count + [1] * len(validation) + [2] * len(tested)
+    mixed = [(a, b) for a, b in copies if b < count and truth[a] != truth[b]]
+    notes = _copies_note([(paths[a], paths[b]) for a, b in mixed], "classes")
+    notes += _copies_note(
+        [(paths[a], paths[b]) for a, b in copies if splits[a] != splits[b]], "splits"
+    )
+
+    trained_groups = set(own)
+    apart = [sample for sample in validation if groups[sample.path] not in trained_groups]
+    if related := len(validation) - len(apart):
+        notes.append(
+            f"{related} of the {len(validation)} validation pictures share a burst, day or site "
+            "with training pictures, and are not scored."
+        )
+        apart = apart if 2 * len(apart) >= len(validation) else []
+    sizes = Counter(truth)
+    testable = grouping.spread_classes(own, truth) - found.confounded
+    unjudged = set() if apart else {n for n in sizes if sizes[n] < FOLDS or n not in testable}
+    folds = grouping.deal(own, named[:count])
+    if len(set(folds)) < 3:  # the heads still need held-out answers, though these flatter
+        folds, unjudged = grouping.deal(range(count), truth), set() if apart else set(sizes)
+    pairs = list(zip(samples, folds, strict=True))
     random.Random(seed).shuffle(pairs)
-    random.Random(seed).shuffle(validation)
+    random.Random(seed).shuffle(apart)
+    shapes = [known[sample.path] for sample in samples]
     return Dataset(
         labels,
         label_ids,
         [sample for sample, _ in pairs],
         [fold for _, fold in pairs],
-        validation,
-        statistics.median(width / height for width, height in sizes.values()),
-        statistics.median_low(map(min, sizes.values())),
+        apart,
+        statistics.median(facts.width / facts.height for facts in shapes),
+        statistics.median_low(min(facts.width, facts.height) for facts in shapes),
+        groups,
+        found.evidence,
+        unjudged,
+        {paths[index]: change for index, change in found.changes.items() if index < count},
+        notes=notes,
     )
-
-
-def _deal(samples: list[Sample]) -> list[tuple[Sample, int]]:
-    """Stratified folds. Neighbours by name stay together: bursts and video frames are alike."""
-    groups = defaultdict(list)
-    for sample in samples:
-        groups[sample.path.parent if sample.label is None else sample.label].append(sample)
-    return [
-        (sample, (turn + rank * FOLDS // len(group)) % FOLDS)
-        for turn, group in enumerate(groups.values())
-        for rank, sample in enumerate(group)
-    ]

@@ -1,5 +1,6 @@
 """Gradient descent for small heads on cached features."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -12,10 +13,13 @@ def minimise(
     steps: int,
     rate: float,
     decay: float = 0.0,
+    warm_up: int = 1,
 ) -> None:
     chosen = list(parameters)
     optimizer = torch.optim.AdamW(chosen, rate, weight_decay=decay)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda n: min((n + 1) / warm_up, (1 + math.cos(math.pi * n / steps)) / 2)
+    )
     for _ in range(steps):
         optimizer.zero_grad()
         loss().backward(inputs=chosen)

@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import re
 import tempfile
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ SPLITS = {
     "test": "test",
     "testing": "test",
 }
+STRUCTURAL = ("images", "labels", "annotations")  # folders of an export, and never classes
 Classes = dict[str, list[Path]]
 
 
@@ -47,12 +49,26 @@ def class_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def split_named(name: str) -> str | None:
+    """COCO's splits end in their year."""
+    return SPLITS.get(re.sub(r"20\d\d$", "", class_key(name)))
+
+
+def is_structural(name: str) -> bool:
+    return class_key(name) in STRUCTURAL or split_named(name) is not None
+
+
+def check_count(folder: Path, images: int) -> None:
+    if images > MAX_IMAGES:
+        raise FoveateError(f"{folder} has more than the limit of {MAX_IMAGES:,} images.")
+
+
 def is_our_output(folder: Path) -> bool:
     """A checkpoint saved among the photos has pictures, but is not a class."""
     return (folder / DESCRIPTION).is_file() or (folder / REFERENCE).is_file()
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     return [e for e in visible_entries(folder) if e.is_dir() and not is_our_output(e)]
 
 
@@ -65,14 +81,21 @@ def _loose_images(folder: Path) -> list[Path]:
     return [path for path in entries if path.suffix.lower() in MEDIA_SUFFIXES and path.is_file()]
 
 
+def has_class_folders(root: Path) -> bool:
+    if not root.is_dir():
+        raise FoveateError(f"{root} is not a folder.")
+    inner = [found for f in subfolders(root) if split_named(f.name) for found in subfolders(f)]
+    return any(not is_structural(f.name) and _has_images(f) for f in (*subfolders(root), *inner))
+
+
 def find_splits(root: Path) -> dict[str, Path]:
     """The folder of each of `train`, `val` and `test`. A folder with no splits is all `train`."""
     if not root.is_dir():
         raise FoveateError(f"{root} is not a folder.")
-    folders = list(filter(_has_images, _subfolders(root)))
-    named = [folder for folder in folders if class_key(folder.name) in SPLITS]
+    folders = list(filter(_has_images, subfolders(root)))
+    named = [folder for folder in folders if split_named(folder.name)]
     # Beside `bus` and `car`, a folder `train` that holds only pictures is a class.
-    nested = [f for f in named if any(map(_has_images, _subfolders(f)))]
+    nested = [f for f in named if any(map(_has_images, subfolders(f)))]
     if not nested and (len(named) < len(folders) or not named):
         return {"train": root}
     if others := [folder.name for folder in folders if folder not in named]:
@@ -82,7 +105,7 @@ def find_splits(root: Path) -> dict[str, Path]:
         )
     splits: dict[str, Path] = {}
     for folder in named:
-        if (first := splits.setdefault(SPLITS[class_key(folder.name)], folder)) != folder:
+        if (first := splits.setdefault(str(split_named(folder.name)), folder)) != folder:
             raise FoveateError(f"{first} and {folder} are the same split. Merge them.")
     return splits
 
@@ -118,11 +141,13 @@ def pictures_in(
     return paths
 
 
-def find_classes(folder: Path, scratch: Path | None = None) -> Classes:
+def find_classes(folder: Path, scratch: Path | None = None, nested: bool = False) -> Classes:
+    """With `nested`, a folder that has subfolders is no class, and they are."""
     classes: Classes = {}
     seen: dict[str, Path] = {}
     count = 0
-    for entry in _subfolders(folder):
+    outer = subfolders(folder)
+    for entry in [e for f in outer for e in (nested and subfolders(f)) or [f]]:
         if any("\ud800" <= c <= "\udfff" for c in entry.name):
             raise FoveateError(f"The name of {str(entry)!a} is not UTF-8. Rename it.")
         if (first := seen.setdefault(class_key(entry.name), entry)) != entry:
@@ -131,13 +156,13 @@ def find_classes(folder: Path, scratch: Path | None = None) -> Classes:
             classes[unicodedata.normalize("NFC", entry.name)] = paths
         else:
             log.warning("Leaving out the class %s: it has no images.", entry)
-        if (count := count + len(paths)) > MAX_IMAGES:
-            raise FoveateError(f"{folder} has more than the limit of {MAX_IMAGES:,} images.")
+        check_count(folder, count := count + len(paths))
     if not classes:
         raise FoveateError(
             f"{folder} has no class folders with images, such as {folder}/cat/1.jpg."
         )
-    if loose := _loose_images(folder):
+    parents = [folder, *(f for f in outer if nested and subfolders(f))]
+    if loose := [path for parent in parents for path in _loose_images(parent)]:
         log.warning("Leaving out %d files that are in no class, such as %s.", len(loose), loose[0])
     return dict(sorted(classes.items(), key=lambda item: natural_order(item[0])))
 
@@ -164,18 +189,15 @@ def label_samples(classes: Classes, labels: Sequence[str], ids: Sequence[str] = 
     return [Sample(path, label) for paths, label in matched for path in paths]
 
 
-def evaluation_samples(root: Path, labels: Sequence[str], ids: Sequence[str]) -> list[Sample]:
-    """From the `test` split, else from `val`, else from all there is."""
-    splits = find_splits(root)
-    folder = splits.get("test") or splits.get("val") or splits["train"]
-    if folder != root:
-        log.info("Using %s", folder)
-    return label_samples(find_classes(folder), labels, ids)
+def no_training_split(root: Path, splits: Iterable[str]) -> FoveateError:
+    return FoveateError(f"{root} has {' and '.join(splits)} images, but no `train` folder.")
 
 
 def training_folder(root: Path) -> Path:
     """Where images may be fitted on: never a `test` split."""
+    if [class_key(f.name) for f in subfolders(root) if _has_images(f)] == ["images"]:
+        root = next(filter(_has_images, subfolders(root)))  # YOLO may keep its splits in there
     splits = find_splits(root)
     if "train" not in splits:
-        raise FoveateError(f"{root} has {' and '.join(splits)} images, but no `train` folder.")
+        raise no_training_split(root, splits)
     return splits["train"]

@@ -1,5 +1,6 @@
 """Small layers that both presets use."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -65,6 +66,15 @@ def certainty(log_probabilities: Tensor) -> Tensor:
     probabilities = log_probabilities.exp()
     entropy = -(probabilities * log_probabilities).sum(-1, keepdim=True)
     return torch.cat([probabilities.topk(2).values, entropy.log1p()], -1)
+
+
+def pack(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([part.flatten(1) for part in parts], 1)
+
+
+def unpack(packed: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
+    parts = packed.split([math.prod(shape) for shape in shapes], 1)
+    return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 class StopHeads(nn.Module):

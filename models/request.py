@@ -7,6 +7,7 @@ from foveate.edge.errors import FoveateError
 from foveate.models.paper_preset.recipes import recipe_named
 from foveate.models.spec import Switches, switches_named
 
+SUBFOLDERS = ("classes", "sites")
 USUAL_VARIANTS = {"edge": "+S+EE", "paper": "Full+EE"}
 
 
@@ -31,6 +32,8 @@ class Request:
     batch_size: int | None = None
     glance_encoder: str | None = None
     focus_encoder: str | None = None
+    boxes: Path | None = None  # a YOLO, COCO or CSV file, or a folder with such files
+    subfolders: str | None = None  # what a class folder's subfolders are: "classes" or "sites"
     cache: Path | None = None  # kept afterwards, unlike the default beside `out`
 
     def __post_init__(self) -> None:
@@ -45,6 +48,12 @@ class Request:
             raise FoveateError("--recipe belongs to --preset paper.")
         if self.preset == "paper" and (self.glance_encoder or self.fine_tune is not None):
             raise FoveateError("--glance-encoder and --fine-tune belong to --preset edge.")
+        if self.subfolders not in (None, *SUBFOLDERS):
+            raise FoveateError(
+                f"--subfolders is {' or '.join(SUBFOLDERS)}, not {self.subfolders!r}."
+            )
+        if not self.use_labels and (self.boxes or self.subfolders):
+            raise FoveateError("--boxes and --subfolders go with labels.")
         if not (self.use_labels or self.teacher):
             raise FoveateError("Training without labels needs a teacher.")
 

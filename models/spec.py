@@ -8,7 +8,7 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.geometry import Geometry
 
-FORMAT = 2  # only a model in words needs it, so the others are still written as format 1
+FORMAT = 2
 DESCRIPTION = "checkpoint.json"
 WEIGHTS = "weights.safetensors"
 DETAIL_RATIO = 0.6
@@ -39,12 +39,30 @@ def switches_named(name: str) -> Switches:
     raise FoveateError(f"There is no variant {name!r}. Choose from {', '.join(VARIANTS)}.")
 
 
+# "pretrained" keeps the encoders' own classifiers; "fitted" has new ones.
+Classifier = Literal["pretrained", "fitted"]
+# The maps of a convolutional encoder that are read. A transformer has one.
+Levels = Literal["last", "fine", "deep", "all"]
+
+
 class EdgeShape(msgspec.Struct, frozen=True, tag_field="preset", tag="edge"):
+    """A static network or, with a focus encoder, an `edge` model of format 1."""
+
     glance_encoder: str
-    focus_encoder: str | None = None  # None in a static network
+    focus_encoder: str | None = None
     scales: tuple[float, ...] = (1.0,)
-    # "pretrained" keeps the encoders' own classifiers; "fitted" has new ones.
-    classifier: Literal["pretrained", "fitted"] = "fitted"
+    classifier: Classifier = "fitted"
+
+
+class SearchShape(msgspec.Struct, frozen=True, tag_field="preset", tag="search"):
+    """The `edge` preset."""
+
+    glance_encoder: str
+    focus_encoder: str
+    glance_levels: Levels = "deep"
+    usual_scale: float = 1.0  # of a crop around a subject of the median size
+    empty_class: int | None = None
+    classifier: Classifier = "fitted"
 
 
 class PaperShape(msgspec.Struct, frozen=True, tag_field="preset", tag="paper"):
@@ -66,7 +84,7 @@ class WordsShape(msgspec.Struct, frozen=True, tag_field="preset", tag="words"):
 
 
 class Spec(msgspec.Struct, frozen=True):
-    shape: EdgeShape | PaperShape | WordsShape
+    shape: EdgeShape | SearchShape | PaperShape | WordsShape
     labels: list[str]
     geometry: Geometry
     switches: Switches = Switches()

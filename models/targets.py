@@ -1,15 +1,16 @@
 """What a model is trained towards: labels, a teacher's answers, or both in equal parts."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from foveate.edge.images import Image
-from foveate.models.cache import CHUNK, Cache, Columns, Table, span
+from foveate.models.cache import CHUNK, Cache, Columns, Table, concatenate, select, span
 from foveate.models.contract import StepModel
+from foveate.models.dataset import empty_class
 from foveate.models.folders import match_labels
 from foveate.models.rollout import HostFrames, rollout
 
@@ -20,11 +21,13 @@ class Teacher(NamedTuple):
 
 
 class Targets:
-    """Columns: `truth`, `probabilities`, `scores` for least squares, and a class `weight`."""
+    """Columns: `truth`, `probabilities`, `scores` for least squares, class `weight`, `is_empty`."""
 
     def __init__(self, cache: Cache, teacher: Teacher | None) -> None:
         self.cache, self.teacher = cache, teacher
         self.classes = len(cache.data.labels)
+        self.scored_chunks = cache.leading_chunks(16 * self.classes)  # logits of each step and crop
+        self.empty = empty_class(cache.data.labels)
         labels = [sample.label for sample in cache.data.samples]
         self.labels = None if labels[0] is None else torch.tensor(labels, device=cache.device)
         self.taught = self._ask(teacher) if teacher else None
@@ -68,7 +71,15 @@ class Targets:
             "probabilities": torch.stack(probabilities).mean(0),
             "scores": torch.stack(scores).mean(0),
             "weight": self.class_weights[truth],
+            "is_empty": truth == (-1 if self.empty is None else self.empty),
         }
 
-    def probabilities(self, rows: Sequence[int]) -> Tensor:
-        return torch.stack([self.chunk(r // CHUNK)["probabilities"][r % CHUNK] for r in rows])
+    def leading(self, rows: int) -> Columns:
+        parts = [self.chunk(chunk) for chunk in range(math.ceil(rows / CHUNK))]
+        return select(concatenate(parts), slice(rows))
+
+    def rows(self, rows: Sequence[int]) -> Columns:
+        chunks = {chunk: self.chunk(chunk) for chunk in {row // CHUNK for row in rows}}
+        return concatenate(
+            [select(chunks[r // CHUNK], slice(r % CHUNK, r % CHUNK + 1)) for r in rows]
+        )

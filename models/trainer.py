@@ -126,7 +126,7 @@ class Trainer:
             share = min(progress / WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * share
-            loss = self.prepared(frames, self.targets.probabilities(rows), progress)
+            loss = self.prepared(frames, self.targets.rows(rows)["probabilities"], progress)
             accelerator.backward(loss)
             # The accelerator's own clipping would unscale for each earlier stage's optimizer too.
             accelerator.unscale_gradients(optimizer)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import torch
 from accelerate import Accelerator
 
@@ -17,14 +18,14 @@ from foveate.models.cache import Cache
 from foveate.models.checkpoint import Checkpoint
 from foveate.models.contract import StepModel
 from foveate.models.curves import Trace
+from foveate.models.default_tau import default_tau
 from foveate.models.edge_preset import frozen, tuning
 from foveate.models.folders import Sample
 from foveate.models.paper_preset import stages
 from foveate.models.paper_preset.model import WARM_START, PaperModel, published_geometry
 from foveate.models.paper_preset.recipes import recipe_named
 from foveate.models.request import Request
-from foveate.models.spec import WEIGHTS, EdgeShape, PaperShape, Spec
-from foveate.models.stopping import Rollouts
+from foveate.models.spec import WEIGHTS, PaperShape, Spec
 from foveate.models.targets import Targets, Teacher
 
 GLANCE_ENCODER = default.GLANCE_ENCODER
@@ -32,22 +33,23 @@ FOCUS_ENCODER = "vit_small_patch14_dinov2.lvd142m"
 EDGE_EPOCHS = 12
 # How many times cheaper than the static network the default tau is: the first where that
 # keeps most of the model's lead over it, else the second. Both allow for the estimate's error.
-AMBITIOUS_SPEEDUP, MODEST_SPEEDUP = 3.3, 2.1
+AMBITIOUS_SPEEDUP, MODEST_SPEEDUP = 4.3, 2.1
 KEPT_LEAD = 2 / 3
-CROSS_VALIDATED = "training images, out of fold"
+CROSS_VALIDATED, HELD_OUT = "training images, out of fold", "held-out images"
 
 
 class Trained(NamedTuple):
     checkpoint: Checkpoint
-    trace: Trace  # on images that the classifiers did not train on
+    trace: Trace  # on images that it did not train on
     costs: list[float]  # estimated milliseconds of stopping at each step
 
 
 class Outcome(NamedTuple):
     adaptive: Trained
     static: Trained | None
-    samples: list[Sample]  # that the traces begin with
+    samples: list[Sample]  # of the traces
     source: str  # what those images are
+    data: dataset.Dataset
 
 
 def step_costs(model: StepModel) -> tuple[list[float], list[float]]:
@@ -57,19 +59,22 @@ def step_costs(model: StepModel) -> tuple[list[float], list[float]]:
 
 
 def finish(
-    model: StepModel, rollouts: Rollouts, source: str, budgets: dict[float, float]
+    model: StepModel, trace: Trace, source: str, budgets: dict[float, float], tested: bool = True
 ) -> Trained:
     """`budgets` maps estimated costs to the top-1 that makes each enough; the last always is."""
-    trace = rollouts.trace(getattr(model, "stops", None))
     gmacs, costs = step_costs(model)
-    rows, tau = curves.tau_rows(trace, gmacs), 1.0
-    for budget, enough in budgets.items() if model.spec.switches.early_exit else ():
-        affordable = [r.tau for r in rows if curves.mean_cost(costs, trace.exits(r.tau)) <= budget]
-        tau = min(max(affordable, default=0.0), TauTable(1.0, rows, source).cheapest_of_the_best())
-        if curves.percent(trace.correct_at(tau)) > enough:
-            break
-    table = TauTable(tau, rows, f"{len(trace.truth)} {source}")
+    tau = default_tau(trace, costs, budgets) if model.spec.switches.early_exit else 1.0
+    table = TauTable(tau, curves.tau_rows(trace, gmacs), f"{len(trace.truth)} {source}", tested)
     return Trained(Checkpoint(model, table), trace, costs)
+
+
+def _judged(samples: list[Sample], data: dataset.Dataset) -> tuple[np.ndarray, bool]:
+    """The rows whose held-out answers mean something. If those are few, all rows and False."""
+    rows = [row for row, sample in enumerate(samples) if sample.label not in data.unjudged]
+    classes = {samples[row].label for row in rows}
+    if 2 * len(rows) >= len(samples) and (len(classes) > 1 or None in classes):
+        return np.array(rows), True
+    return np.arange(len(samples)), False
 
 
 def load_teacher(name: str) -> Teacher:
@@ -93,7 +98,13 @@ def train(request: Request, accelerator: Accelerator) -> Outcome:
         hub.configuration(name)
     teacher = load_teacher(request.teacher) if request.teacher else None
     if request.use_labels:
-        data = dataset.labelled(request.data, request.seed, scratch=request.work_folder)
+        data = dataset.labelled(
+            request.data,
+            request.seed,
+            scratch=request.work_folder,
+            boxes=Path(request.boxes) if request.boxes else None,
+            subfolders=request.subfolders,
+        )
     else:
         assert teacher is not None
         names = teacher.model.spec.labels, teacher.model.spec.label_ids
@@ -127,46 +138,56 @@ def _train_paper(request: Request, targets: Targets, held_out: Targets, on_gpu: 
     start = request.focus_encoder or WARM_START
     if recipe.warm_start:
         model.warm_start(start)
-    rollouts = stages.fit(model.to(targets.cache.device), recipe, targets, held_out, start)
-    source = "held-out images"
-    return Outcome(finish(model, rollouts, source, {torch.inf: 0}), None, data.validation, source)
+    trace = stages.fit(model.to(targets.cache.device), recipe, targets, held_out, start)
+    rows, tested = _judged(data.validation[: len(trace.truth)], data)
+    trained = finish(model, trace.take(rows), HELD_OUT, {torch.inf: 0}, tested)
+    return Outcome(trained, None, [data.validation[row] for row in rows], HELD_OUT, data)
 
 
-def _edge_shape(request: Request, data: dataset.Dataset) -> EdgeShape:
+def _encoders(request: Request, data: dataset.Dataset) -> frozen.Encoders:
     chosen = request.glance_encoder or request.focus_encoder
     if not chosen and data.label_ids == hub.class_names(GLANCE_ENCODER)[1]:
-        return default.SHAPE  # a few hundred images cannot teach a thousand classes anew
-    return EdgeShape(
-        request.glance_encoder or GLANCE_ENCODER, request.focus_encoder or FOCUS_ENCODER
-    )
+        # A few hundred images cannot teach a thousand classes anew.
+        return frozen.Encoders(GLANCE_ENCODER, default.FOCUS_ENCODER, "pretrained")
+    names = request.glance_encoder or GLANCE_ENCODER, request.focus_encoder or FOCUS_ENCODER
+    return frozen.Encoders(*names, may_swap=not chosen)
 
 
 def _train_edge(
     request: Request, targets: Targets, held_out: Targets | None, fine_tune: bool
 ) -> Outcome:
     data, epochs = targets.cache.data, request.epochs or EDGE_EPOCHS
-    fitted = frozen.fit(_edge_shape(request, data), request.switches, targets, epochs)
-    source = CROSS_VALIDATED
+    fitted = frozen.fit(_encoders(request, data), request.switches, targets, epochs)
+    source, samples = CROSS_VALIDATED, data.samples
     if fine_tune:
         assert held_out is not None
         fitted = tuning.fine_tune(fitted, targets, held_out, epochs, request.batch_size)
-        source = "held-out images"
-    static = finish(fitted.static, fitted.static_rollouts, source, {})
-    cost, top1 = static.costs[0], curves.percent(static.trace.correct)
-    lead = 100 * fitted.rollouts.trace(None).correct.mean(0).max() - top1
+        source, samples = HELD_OUT, data.validation
+    samples = samples[: min(len(fitted.trace.truth), len(fitted.static_trace.truth))]
+    rows, tested = _judged(samples, data)
+    static = finish(fitted.static, fitted.static_trace.take(rows), source, {}, tested)
+    cost, top1, trace = (
+        static.costs[0],
+        curves.percent(static.trace.correct),
+        fitted.trace.take(rows),
+    )
+    lead = 100 * trace.correct.mean(0).max() - top1
     budgets = {
         cost / AMBITIOUS_SPEEDUP: top1 + max(1, KEPT_LEAD * lead),
         cost / MODEST_SPEEDUP: 0.0,
     }
-    adaptive = finish(fitted.model, fitted.rollouts, source, budgets)
-    if held_out is None:
-        return Outcome(adaptive, static, data.samples, source)
-    if fine_tune:
-        return Outcome(adaptive, static, data.validation, source)
+    adaptive = finish(fitted.model, trace, source, budgets, tested)
+    if held_out is None or fine_tune:
+        return Outcome(adaptive, static, [samples[row] for row in rows], source, data)
 
-    def validated(trained: Trained) -> Trained:
-        model = trained.checkpoint.model
+    def validated(model: StepModel) -> Trace:
         rollouts = stopping.held_out_rollouts(model, held_out, (fitted.version, model.spec))
-        return trained._replace(trace=rollouts.trace(getattr(model, "stops", None)))
+        return rollouts.trace(getattr(model, "stops", None))
 
-    return Outcome(validated(adaptive), validated(static), data.validation, "validation images")
+    ours, theirs = validated(fitted.model), validated(fitted.static)
+    count = len(ours.truth)  # the static network's are never fewer
+    adaptive, static = (
+        adaptive._replace(trace=ours),
+        static._replace(trace=theirs.take(np.arange(count))),
+    )
+    return Outcome(adaptive, static, data.validation[:count], "validation images", data)

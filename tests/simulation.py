@@ -22,7 +22,9 @@ def generated_trace(rng, count, hardness=1.0):
     right = rng.random(count)[:, None] < 0.4 + 0.5 * scores
     scores[:, -1] = 0
     truth = np.ones(count, int)
-    return curves.Trace(truth, right.astype(int), right, scores, scores, doubt)
+    return curves.Trace(
+        truth, right.astype(int), right, scores, scores, doubt, np.zeros((count, FIXATIONS, 4))
+    )
 
 
 def table_of(trace):

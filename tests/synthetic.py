@@ -56,3 +56,19 @@ def write_video(path, frames, fps=25):
         writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
     writer.release()
     return path
+
+
+def site(rng, width=160, height=120):
+    """A background with a texture of its own."""
+    coarse = rng.integers(40, 200, (height // 6, width // 6, 3), dtype=np.uint8)
+    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+
+
+def burst(background, rng, frames=3, colour=(230, 30, 30), side=24):
+    """Something that moves a little before `background`."""
+    height, width, _ = background.shape
+    x, y = rng.integers(width - side - 2 * frames), rng.integers(height - side)
+    for step in range(frames):
+        frame = cv2.add(background, rng.integers(4, size=background.shape, dtype=np.uint8))
+        frame[y : y + side, x + 2 * step : x + 2 * step + side] = colour
+        yield frame

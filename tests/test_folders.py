@@ -6,13 +6,13 @@ import pytest
 from synthetic import write_colours
 
 from foveate import FoveateError
-from foveate.models import dataset, folders
+from foveate.models import dataset, labelling
 
 
 def test_splits_and_classes_are_matched_by_name_in_any_spelling(tmp_path):
     write_colours(tmp_path / "TRAIN", 4)
     write_colours(tmp_path / "test", 9)
-    valid = write_colours(tmp_path / "Valid", 1)
+    valid = write_colours(tmp_path / "Valid", 1, seed=1)
     shutil.rmtree(valid / "2")
     (valid / "Grünfink").rename(valid / unicodedata.normalize("NFD", "GRÜNFINK"))
     shutil.copytree(valid, tmp_path / "__MACOSX")
@@ -21,7 +21,7 @@ def test_splits_and_classes_are_matched_by_name_in_any_spelling(tmp_path):
     assert data.labels == ["2", "10", "Grünfink"]
     assert len(data.samples) == 12
     assert sorted(sample.label for sample in data.validation) == [1, 2]
-    assert len(folders.evaluation_samples(tmp_path, data.labels, [])) == 27
+    assert len(labelling.evaluation_samples(tmp_path, data.labels, [])[0]) == 27
 
 
 def test_a_class_may_be_called_train(tmp_path):

@@ -11,7 +11,7 @@ from foveate.calibrate.photos import sample_photos
 from foveate.edge.images import read_image
 from foveate.edge.runtime.backends.ort import OrtGraph
 from foveate.models import checkpoint as checkpoints
-from foveate.models import curves, folders
+from foveate.models import curves, labelling
 from foveate.models.backend import TorchBackend, graph_inputs, torch_steps
 from foveate.models.layers import StopHeads
 from foveate.models.stopping import Rollouts, fit_to_gain
@@ -29,7 +29,7 @@ def test_the_export_check_catches_a_wrong_graph(bundle, checkpoint):
 
 def test_sequential_and_simulated_exits_agree_with_classify(bundle, photos):
     recognizer = foveate.load(bundle)
-    samples = folders.evaluation_samples(photos, recognizer.labels, [])
+    samples, _ = labelling.evaluation_samples(photos, recognizer.labels, [])
     tau = float(np.median(evaluation.measure(recognizer, samples, 1).trace.stop_scores[:, 0]))
     measured = evaluation.measure(recognizer, samples, tau)
     for each, exits in measured.exits.items():
@@ -76,6 +76,9 @@ def test_stop_heads_learn_to_go_on_only_where_looking_again_helps():
     right = torch.stack([kind == 0, kind < 2], 1)
     logits = 8 * torch.stack([right, ~right], 2).float()
     cues = torch.eye(3)[kind][:, None].expand(-1, 2, -1)
-    rollouts, stops = Rollouts(0 * kind, logits, cues, torch.ones(300, 1)), StopHeads(1, 3, True)
-    fit_to_gain(stops, rollouts)
+    rollouts, stops = (
+        Rollouts(0 * kind, logits, cues, torch.ones(300, 1), torch.ones(300, 1, 4)),
+        StopHeads(1, 3, True),
+    )
+    fit_to_gain(stops, rollouts, torch.ones(2))
     assert rollouts.trace(stops).exits(0.5)[:3].tolist() == [0, 1, 0]

@@ -20,7 +20,7 @@ from foveate.models.paper_preset.model import PaperModel, published_geometry
 from foveate.models.paper_preset.objective import PaperObjective
 from foveate.models.paper_preset.recipes import Recipe
 from foveate.models.rollout import HostFrames, rollout
-from foveate.models.spec import VARIANTS, EdgeShape, PaperShape, Spec
+from foveate.models.spec import VARIANTS, PaperShape, SearchShape, Spec
 from foveate.models.targets import Targets
 from foveate.models.trainer import Objective, Schedule, Trainer
 
@@ -81,9 +81,8 @@ def test_an_untrained_detail_switch_changes_nothing_and_foveation_does(preset, t
         if preset == "paper":
             model = PaperModel(small_spec(variant))
         else:
-            shape = EdgeShape(*tiny_encoders.values(), scales=(0.5, 1.0, 2.0))
+            shape = SearchShape(*tiny_encoders.values())
             model = EdgeModel(small_spec(variant, shape), pretrained=True)
-            model.policy.scale_bias.data[:, 2] = 9
         getattr(model, "fusion", model).detail_gate.data.fill_(gate)
         return rolled_out(model)[0][-1].logits
 

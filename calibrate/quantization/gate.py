@@ -162,6 +162,5 @@ def refit_table(
     costs = np.maximum.accumulate(moved[:, 2:].clip(*limits))
     rows = [TauRow(*row) for row in np.c_[taus, top1, costs].round(3).tolist()]
     kind = "images" if labelled else "unlabelled images, with top-1 inherited"
-    return TauTable(
-        table.default_tau, rows, f"{table.source}; refitted on {len(found.truth)} {kind}"
-    )
+    source = f"{table.source}; refitted on {len(found.truth)} {kind}"
+    return msgspec.structs.replace(table, rows=rows, source=source)

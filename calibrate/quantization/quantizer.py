@@ -170,7 +170,7 @@ class Quantizer:
             {graph: choice.int8_share for graph, choice in choices.items()},
             sum(len(choice.content) for choice in choices.values()) / 1e6,
             float(np.dot(exits, cumulative_costs(self._spec.geometry, times))),
-            None if is_in_words else _top1(draft.table),
+            None if is_in_words or not draft.table.tested else _top1(draft.table),
             agreement,
             worst,
             exits,

@@ -12,7 +12,8 @@ from foveate.edge.images import VIDEO_SUFFIXES, find_files, read_image, write_im
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.geometry import resize
-from foveate.models import dataset, folders, footage
+from foveate.models import dataset, folders, footage, labelling
+from foveate.models.annotations import label_files
 from foveate.models.folders import Sample
 from foveate.models.spec import Spec, WordsShape
 
@@ -53,16 +54,18 @@ def _listed(data: Path, spec: Spec, scratch: Path) -> tuple[list[Sample], list[S
     unlabelled = [Sample(path, None) for path in paths], list[Sample]()
     if not data.is_dir() or not paths:
         return unlabelled
-    splits = folders.find_splits(data)
-    loose = any(path.parent == splits["train"] for path in paths)
-    if loose or videos:
+    top = folders.training_folder(data)
+    if videos or (any(path.parent == top for path in paths) and not label_files(data)):
         return unlabelled
-    train, validation = (
-        folders.find_classes(splits[name]) if name in splits else {} for name in ("train", "val")
-    )
     try:
         names = spec.labels, spec.label_ids
-        return folders.label_samples(train, *names), folders.label_samples(validation, *names)
+        splits = labelling.read(
+            data, ("train", "val"), known=[*spec.labels, *spec.label_ids]
+        ).splits
+        train, validation = (
+            folders.label_samples(splits.get(s, {}), *names) for s in ("train", "val")
+        )
+        return train, validation
     except FoveateError as error:
         log.warning("Taking the images as unlabelled. %s", error)
         return unlabelled

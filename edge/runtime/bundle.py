@@ -34,6 +34,7 @@ class TauTable(msgspec.Struct, frozen=True):
     default_tau: Tau
     rows: list[TauRow]  # by rising tau; a static network needs none
     source: str  # what the rows were measured on
+    tested: bool = True  # False if those were too like the training images to judge top-1 by
 
     @property
     def default_row(self) -> TauRow:

@@ -35,7 +35,7 @@ Cache = Annotated[Path | None, _rare("Keep features here, for other runs to reus
 def _given(context: Context) -> dict[str, Any]:
     """The command's flags, as the keyword arguments of its function."""
     given = {name: value for name, value in context.params.items() if value is not None}
-    kinds: dict[str, Any] = {"preset": str.lower, "cache": user_path}
+    kinds: dict[str, Any] = {"preset": str.lower, "subfolders": str.lower, "cache": user_path}
     return given | {name: kind(given[name]) for name, kind in kinds.items() if name in given}
 
 
@@ -43,14 +43,21 @@ def _show(report: str, out: Path, runs_as_it_is: bool = False) -> None:
     for line in report.splitlines():
         output.say(line.rstrip())
     if report:
-        runs = f"`foveate run {shlex.quote(str(out))} SOURCE` runs it here. " * runs_as_it_is
-        output.note(f"Saved {out}, with its report. {runs}`foveate quantize` bundles it.")
+        runs = f" `foveate run {shlex.quote(str(out))} SOURCE` runs it here." * runs_as_it_is
+        bundles = " `foveate quantize` bundles it." * runs_as_it_is
+        output.note(f"Saved {out}, with its report.{runs}{bundles}")
 
 
 def train(
     context: Context,
-    data: Annotated[Path, Argument(help="One folder for each class.")],
+    data: Annotated[Path, Argument(help="One folder for each class, or an export with boxes.")],
     out: Out,
+    boxes: Annotated[
+        Path | None, Option(help="Where the subjects are: a YOLO, COCO or CSV file.")
+    ] = None,
+    subfolders: Annotated[
+        str | None, _rare("Whether a class folder's subfolders are `classes` or `sites`.")
+    ] = None,
     teacher: Teacher = None,
     preset: Preset = None,
     variant: Variant = None,

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from foveate.models.spec import EdgeShape
-
 GLANCE_ENCODER = "mobilenetv3_large_100.ra_in1k"
-SHAPE = EdgeShape(GLANCE_ENCODER, "convnext_tiny.in12k_ft_in1k", classifier="pretrained")
+FOCUS_ENCODER = "convnext_tiny.in12k_ft_in1k"
 BASELINE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 CLASSES = 1000
 HEADS = Path(__file__).parent

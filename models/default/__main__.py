@@ -18,10 +18,11 @@ def main(images: Path, cache: Path) -> None:
     show_progress()
     data = dataset.labelled(images, 0, *hub.class_names(default.GLANCE_ENCODER))
     targets = Targets(Cache(cache, data, 0, machine.accelerator()), teacher=None)
-    fitted = frozen.fit(default.SHAPE, VARIANTS["+S+EE"], targets, training.EDGE_EPOCHS)
+    encoders = frozen.Encoders(default.GLANCE_ENCODER, default.FOCUS_ENCODER, "pretrained")
+    fitted = frozen.fit(encoders, VARIANTS["+S+EE"], targets, training.EDGE_EPOCHS)
     _, (baseline_cost,) = training.step_costs(checkpoint.timm_classifier(default.BASELINE))
     source = "ImageNet validation images, on which the heads were fitted"
-    trained = training.finish(fitted.model, fitted.rollouts, source, {baseline_cost / SPEEDUP: 0})
+    trained = training.finish(fitted.model, fitted.trace, source, {baseline_cost / SPEEDUP: 0})
     checkpoint.save(trained.checkpoint, default.HEADS, heads_only=True)
 
 

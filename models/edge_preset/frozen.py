@@ -1,144 +1,93 @@
 """Trains the `edge` preset with frozen encoders, on cached features."""
 
-from functools import partial
 from typing import NamedTuple
 
-import msgspec
-import torch
-from torch import Tensor, nn
-
 from foveate.edge.progress import log
-from foveate.models import hub, stopping
-from foveate.models.cache import Columns, Table, concatenate
-from foveate.models.edge_preset import features, heads, layout, probes, static
-from foveate.models.edge_preset.classifiers import fit_classifier, inherit_classifier
-from foveate.models.edge_preset.model import EdgeModel
-from foveate.models.spec import EdgeShape, Spec, Switches
-from foveate.models.stopping import Rollouts
+from foveate.models import curves
+from foveate.models.cache import Table
+from foveate.models.curves import Trace
+from foveate.models.edge_preset import (
+    combining,
+    fixating,
+    glancing,
+    layout,
+    locating,
+    planning,
+    static,
+)
+from foveate.models.edge_preset.layout import Layout
+from foveate.models.edge_preset.model import EdgeModel, StaticModel
+from foveate.models.spec import Classifier, Switches
 from foveate.models.targets import Targets
 
-Pair = tuple[Table, Table | None]  # crops, and their detail crops
+POOR_TOP1 = 70.0  # below which the thorough layout is tried
+WORTHWHILE_POINTS = 3.0  # that it must gain
+ROUNDS = 3  # of fitting, between which the subjects are found anew
+
+
+class Encoders(NamedTuple):
+    glance: str
+    focus: str
+    classifier: Classifier = "fitted"
+    may_swap: bool = True  # either may do the other's work, unless the user chose them
 
 
 class Fitted(NamedTuple):
-    """Both models, with their out-of-fold answers on the same images."""
+    """Both models, with their held-out answers on the same images."""
 
     model: EdgeModel
-    rollouts: Rollouts
-    static: static.StaticModel
-    static_rollouts: Rollouts
-    small_subject: bool
+    trace: Trace
+    static: StaticModel
+    static_trace: Trace
     version: str
 
 
-def fit(shape: EdgeShape, switches: Switches, targets: Targets, epochs: int) -> Fitted:
-    cache = targets.cache
-    survey = static.survey(shape, targets)
-    model = _build(shape, switches, survey).to(cache.device).eval()
-    crop_count = features.AIMED_CANDIDATES + features.RANDOM_CANDIDATES
-    chunks = cache.leading_chunks(2 * crop_count * (targets.classes + model.focus.rows**2))
-    static_rollouts = static.fit_static(survey, targets, chunks)
-    glances, glance_rows, version = _fit_glance(model, survey, targets, chunks)
-    crops = features.Crops(cache, model, glances, version)
-
-    def replay(tables: list[Pair]) -> heads.Replay:
-        return heads.Replay(model, glance_rows | _fit_focus(model, tables, targets, chunks))
-
-    explored_crops = crops.explore()
-    explored = explored_crops, crops.details(explored_crops)
-    log.info("Learning where to look")
-    version = cache.fitted(
-        "policy",
-        (explored, epochs),
-        nn.ModuleList([model.policy, model.fusion]),
-        partial(heads.fit_policy, replay([explored]), epochs),
+def _fit_layout(
+    plan: Layout,
+    subjects: Table,
+    encoders: Encoders,
+    switches: Switches,
+    targets: Targets,
+    epochs: int,
+) -> tuple[EdgeModel, Trace, str]:
+    cache, data = targets.cache, targets.cache.data
+    spec = layout.spec_of(plan, data, switches, encoders.classifier, targets.empty)
+    model = EdgeModel(spec, pretrained=True).to(cache.device).eval()
+    log.info("Training %s", spec.summary())
+    # Reading every crop again is only affordable with a small encoder.
+    can_improve = (
+        plan.subject_side and model.focus.is_small and 2 * len(data.subjects) < len(data.samples)
     )
-    followed_crops = crops.follow(version)
-    followed = replay([explored, (followed_crops, crops.details(followed_crops))])
+    for rounds_left in reversed(range(ROUNDS if can_improve else 1)):
+        glances = glancing.fit_glance(model, plan, subjects, targets, epochs)
+        fixations = fixating.fit_focus(model, plan, glances.table, subjects, targets)
+        if rounds_left:
+            subjects = fixating.relocate(fixations, plan, subjects, targets)
     log.info("Learning to combine looks and to stop")
-    version = cache.fitted(
-        "fusion", version, model.fusion, partial(heads.fit_fusion, followed, epochs)
+    return model, *combining.fit_combination(model, glances, fixations, targets, epochs)
+
+
+def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -> Fitted:
+    glance, focus, classifier, may_swap = encoders
+    is_detailed = (
+        classifier == "fitted" and targets.cache.data.short_side >= layout.DETAILED_SHORT_SIDE
     )
-    with torch.no_grad():
-        boxes, base = followed.rows["box"].unbind(1), followed.rows["base"]
-        columns = stopping.rollout_columns(followed.in_order(), list(boxes), base)
-    rollouts = Rollouts(followed.rows["truth"], **columns)
-    if switches.early_exit:
-        fit_stops = partial(stopping.fit_to_gain, model.stops, rollouts)
-        version = cache.fitted("stops", version, model.stops, fit_stops)
-    small = survey.layout is layout.SMALL
-    return Fitted(model, rollouts, survey.model, static_rollouts, small, version)
+    pixels = layout.WIDE_SURVEY if is_detailed else layout.CLOSE_SURVEY
+    survey = static.survey(focus, classifier, targets, pixels)
+    subjects, wide = locating.locate(survey, targets), None
+    if classifier == "fitted":
+        crops = layout.wide_crops(glance if may_swap else None, focus)
+        wide = planning.wide_layout(glance, crops, subjects, targets)
+    if is_detailed and not wide:  # the rival needs no more pixels for a close-up than we do
+        survey = static.survey(focus, classifier, targets, layout.CLOSE_SURVEY)
+    rival = static.fit_static(survey, targets).trace(None)
 
-
-def _build(shape: EdgeShape, switches: Switches, survey: static.Survey) -> EdgeModel:
-    assert shape.focus_encoder is not None
-    multiples = hub.patch_size(shape.glance_encoder), hub.patch_size(shape.focus_encoder)
-    surveyor = survey.model
-    spec = Spec(
-        msgspec.structs.replace(shape, scales=survey.layout.scales if switches.scale else (1.0,)),
-        surveyor.spec.labels,
-        layout.geometry(survey.layout, survey.aspect, *multiples, switches),
-        switches,
-        surveyor.spec.label_ids,
-    )
-    model = EdgeModel(spec, pretrained=True)
-    model.focus.probe.load_state_dict(surveyor.reader.probe.state_dict())
-    model.focus.sharpness.copy_(surveyor.reader.sharpness)
-    return model
-
-
-def _fit_glance(
-    model: EdgeModel, survey: static.Survey, targets: Targets, chunks: range
-) -> tuple[Table, Columns, str]:
-    cache, glancer, shape = targets.cache, model.glancer, model.spec.shape
-    assert isinstance(shape, EdgeShape)
-    glances = features.whole_frames(
-        cache, glancer, shape.glance_encoder, model.spec.geometry, "Glancing", reduced=False
-    )
-    fit_probe = partial(
-        probes.fit_glance_probe, glancer, glances, survey.model.reader, survey.table
-    )
-    version = cache.fitted("glance-probe", (glances, survey.version), glancer.probe, fit_probe)
-    count = survey.layout.glance_views
-    windows = features.glance_windows(cache, model, count, version) if count else None
-
-    def views(chunk: int) -> tuple[Tensor, Tensor]:
-        every = glancer.attend(**glances.chunk(chunk)).features[:, None]
-        if windows:
-            every = torch.cat([every, windows.chunk(chunk)["features"]], 1)
-        return every, torch.ones_like(every[..., 0])
-
-    held_out = fit_classifier(glancer, views, targets, (version, windows))
-
-    @torch.no_grad()
-    def rows(chunk: int) -> Columns:
-        whole, where = glancer.attend(**glances.chunk(chunk))
-        return {"logits": held_out(chunk, whole), "where": where} | targets.chunk(chunk)
-
-    return glances, concatenate([rows(chunk) for chunk in chunks]), version
-
-
-def _fit_focus(model: EdgeModel, tables: list[Pair], targets: Targets, chunks: range) -> Columns:
-    """Fits the focus classifier on all `tables`, and returns the last one's rows for replay."""
-
-    def views(chunk: int) -> tuple[Tensor, Tensor]:
-        parts = [crops.chunk(chunk) for crops, _ in tables]
-        # A crop that missed the subject says nothing of its class.
-        shown = torch.cat([part["where"].flatten(2).amax(2).sigmoid() for part in parts], 1)
-        return torch.cat([part["features"] for part in parts], 1), shown + 1e-4
-
-    inherited = inherit_classifier(model.focus, targets)
-    held_out = inherited or fit_classifier(model.focus, views, targets, tables)
-
-    def tokens(table: Table, chunk: int) -> Tensor:
-        read = table.chunk(chunk)
-        return torch.cat([held_out(chunk, read["features"]), read["where"].flatten(2)], 2)
-
-    def rows(chunk: int) -> Columns:
-        crops, details = tables[-1]
-        read = crops.chunk(chunk)
-        found = {name: read[name] for name in ("candidate", "box", "base")}
-        found["tokens"] = tokens(crops, chunk)
-        return found | ({"detail": tokens(details, chunk)} if details else {})
-
-    return concatenate([rows(chunk) for chunk in chunks])
+    rest = subjects, encoders, switches, targets, epochs
+    model, trace, version = _fit_layout(wide or layout.close_up(glance, focus, classifier), *rest)
+    top1, theirs = curves.percent(trace.correct[:, -1]), curves.percent(rival.correct)
+    if wide and may_swap and top1 < max(POOR_TOP1, theirs - WORTHWHILE_POINTS):
+        log.info("That model is often wrong on held-out pictures. Trying a more thorough one.")
+        second = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
+        if curves.percent(second[1].correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
+            model, trace, version = second
+    return Fitted(model, trace, survey.model, rival, version)

@@ -1,54 +1,99 @@
-"""Combines the looks at one frame, with no parameter that belongs to a class."""
+"""Combines the looks at one frame. A crop with nothing in it counts for little."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from foveate.models.edge_preset.policy import MAP_CUES, presence
+from foveate.models.edge_preset.policy import PLACE_CUES
 from foveate.models.layers import CERTAINTY_CUES, certainty
 
-LOOK_CUES = CERTAINTY_CUES + MAP_CUES + 1
+LOOK_CUES = CERTAINTY_CUES + 1 + PLACE_CUES + 1
+SIGNS = 4  # that a frame is not empty
+STOP_CUES = CERTAINTY_CUES + LOOK_CUES + SIGNS + 3
+RULED_OUT, LEAST_PROBABILITY = 30.0, 1e-3  # no one look can veto a class
 
 
-class Look(NamedTuple):
-    log_probabilities: Tensor
-    cues: Tensor
-
-    @classmethod
-    def of(cls, logits: Tensor, where: Tensor, scale: Tensor) -> "Look":
-        log_probabilities = logits.log_softmax(1)
-        cues = [certainty(log_probabilities), presence(where), scale.log()]
-        return cls(log_probabilities, torch.cat(cues, 1))
-
-
-class Pool(NamedTuple):
-    """A weighted sum of the looks' log-probabilities, and the sum of the weights."""
-
-    total: Tensor
+class Evidence(NamedTuple):
+    total: Tensor  # the weighted sum of the looks' log-probabilities
     weight: Tensor
+    signs: Tensor  # the glance's occupancy and presence; the crops' highest and mean presence
+
+
+class Fused(NamedTuple):
+    evidence: Evidence
+    logits: Tensor
+    cues: Tensor  # for the stop heads
 
 
 class Fusion(nn.Module):
-    def __init__(self, fixations: int) -> None:
+    is_empty: Tensor
+    rarity: Tensor  # each class's weight in training
+
+    def __init__(self, classes: int, empty_class: int | None, fixations: int) -> None:
         super().__init__()
-        self.glance_gate = nn.Linear(LOOK_CUES, 1)
-        self.focus_gate = nn.Linear(LOOK_CUES, 1)
+        self.has_empty_class = empty_class is not None
+        is_empty = torch.tensor([float(number == empty_class) for number in range(classes)])
+        self.register_buffer("is_empty", is_empty, persistent=False)
+        self.register_buffer("rarity", torch.ones(classes))
+        self.glance_gate, self.focus_gate = nn.Linear(LOOK_CUES, 1), nn.Linear(LOOK_CUES, 1)
+        self.occupied = nn.Linear(SIGNS, 1)
+        self.occupied_bias = nn.Parameter(torch.zeros(fixations + 1))
         self.log_sharpness = nn.Parameter(torch.zeros(fixations + 1))
         self.detail_gate = nn.Parameter(torch.zeros(()))
-        for parameter in (*self.glance_gate.parameters(), *self.focus_gate.parameters()):
+        for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
-    def start(self, look: Look) -> Pool:
-        weight = self.glance_gate(look.cues).exp()
-        return Pool(weight * look.log_probabilities, weight)
+    def start(self, tokens: Tensor, occupancy: Tensor) -> Fused:
+        """`tokens` are logits and a presence. `occupancy` is the map's logit for any subject."""
+        (log_chances, presence), occupancy = self._read(tokens), (occupancy / 8).tanh() * 2
+        cues = F.pad(torch.cat([certainty(log_chances), occupancy], 1), (0, PLACE_CUES + 1))
+        weight = self.glance_gate(cues).exp()
+        signs = F.pad(torch.cat([occupancy, presence], 1), (0, 2))
+        return self._fused(0, Evidence(weight * log_chances, weight, signs), cues, 0 * weight)
 
-    def add(self, pool: Pool, look: Look) -> Pool:
-        weight = self.focus_gate(look.cues).exp()
-        return Pool(pool.total + weight * look.log_probabilities, pool.weight + weight)
+    def add(
+        self, step: int, before: Evidence, tokens: Tensor, detail: Tensor | None, place: Tensor
+    ) -> Fused:
+        """`place` has the policy's cues for this crop, and its log scale."""
+        if detail is not None:
+            tokens = tokens + self.detail_gate * (detail - tokens)
+        log_chances, presence = self._read(tokens)
+        cues = torch.cat([certainty(log_chances), presence, place], 1)
+        weight = self.focus_gate(cues).exp()
+        glance, highest, mean = before.signs.split([2, 1, 1], 1)
+        mean = mean + (presence - mean) / step
+        signs = torch.cat([glance, torch.maximum(highest, presence), mean], 1)
+        earlier = (before.total / before.weight).softmax(1)
+        agreement = (earlier * log_chances.exp()).sum(1, keepdim=True)
+        after = Evidence(before.total + weight * log_chances, before.weight + weight, signs)
+        return self._fused(step, after, cues, agreement)
 
-    def with_detail(self, logits: Tensor, detail: Tensor) -> Tensor:
-        return logits + self.detail_gate * (detail - logits)
+    def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's log-probability given that there is a subject, and the presence as a cue."""
+        chances = (tokens[:, :-1] - RULED_OUT * self.is_empty).softmax(1)
+        return (chances + LEAST_PROBABILITY / chances.shape[1]).log(), 2 * tokens[:, -1:].clamp(
+            0, 1
+        )
 
-    def logits(self, step: int, pool: Pool) -> Tensor:
-        return pool.total * (self.log_sharpness[step].exp() / pool.weight)
+    def _fused(self, step: int, evidence: Evidence, look: Tensor, agreement: Tensor) -> Fused:
+        # The added weight is a look that says nothing, and keeps weak evidence from seeming sure.
+        logits = evidence.total * (self.log_sharpness[step].exp() / (evidence.weight + 0.25))
+        logits = (logits - RULED_OUT * self.is_empty).log_softmax(1)
+        if self.has_empty_class:
+            occupied = self.occupied(evidence.signs) + self.occupied_bias[step]
+            named = (logits - F.softplus(-occupied)) * (1 - self.is_empty)
+            logits = named - F.softplus(occupied) * self.is_empty
+        chances = logits.exp()
+        # Doubt that leans towards a rare class is worth more looks.
+        doubt = ((chances * (1 - chances) * self.rarity).sum(1, keepdim=True) + 1e-6).sqrt()
+        cues = [
+            certainty(logits),
+            look,
+            evidence.signs,
+            agreement,
+            doubt,
+            evidence.weight.log1p() / 2,
+        ]
+        return Fused(evidence, logits, torch.cat(cues, 1).detach())

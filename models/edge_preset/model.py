@@ -1,86 +1,120 @@
-"""The `edge` preset's network. With no focus encoder it is a static network."""
-
-import math
-from typing import NamedTuple
+"""The `edge` preset's network, and the static network that is its rival."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from foveate.models.contract import NEVER_STOP, Step, StepModel
 from foveate.models.crops import scale_of
-from foveate.models.edge_preset.fusion import LOOK_CUES, Fusion, Look, Pool
-from foveate.models.edge_preset.policy import Policy
+from foveate.models.edge_preset.backbone import Backbone, joined
+from foveate.models.edge_preset.detector import Detector, cell_centres
+from foveate.models.edge_preset.fusion import SIGNS, STOP_CUES, Evidence, Fused, Fusion
+from foveate.models.edge_preset.policy import Places
 from foveate.models.edge_preset.reader import Reader
-from foveate.models.layers import CERTAINTY_CUES, Foveation, StopHeads, certainty
-from foveate.models.spec import EdgeShape, Spec
+from foveate.models.layers import Foveation, StopHeads, pack, unpack
+from foveate.models.spec import EdgeShape, Levels, SearchShape, Spec
 
-STOP_CUES = CERTAINTY_CUES + LOOK_CUES + 1
-
-
-def _reader(
-    spec: Spec, name: str, size: tuple[int, int], pretrained: bool, deep_probe: bool = False
-) -> Reader:
-    assert isinstance(spec.shape, EdgeShape)
-    classes = len(spec.labels) if spec.shape.classifier == "fitted" else None
-    return Reader(name, size, classes, pretrained, deep_probe)
+MIDDLE = 0.2  # the deviation of the window under which a crop's cells are averaged
+FOVEATED_SCALES = (0.5, 2.0)  # times the usual
 
 
 class StaticModel(StepModel):
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__(spec)
         assert isinstance(spec.shape, EdgeShape)
-        self.reader = _reader(
-            spec, spec.shape.glance_encoder, spec.geometry.glance_size, pretrained
-        )
+        classes = len(spec.labels) if spec.shape.classifier == "fitted" else None
+        size = spec.geometry.glance_size
+        self.reader = Reader(spec.shape.glance_encoder, size, classes, pretrained)
 
     def glance(self, overview: Tensor, base: Tensor) -> Step:
         logits = self.reader.logits(self.reader(overview).features)
         return Step(logits, logits, torch.full_like(logits[:, :1], NEVER_STOP))
 
 
-class State(NamedTuple):
-    total: Tensor
-    weight: Tensor
-    subject: Tensor
-    seen: Tensor
+class Looker(Backbone):
+    """Classifies a picture by its summary and by the mean of the cells that show the subject."""
 
-    @property
-    def pool(self) -> Pool:
-        return Pool(self.total, self.weight)
+    def __init__(
+        self,
+        name: str,
+        size: tuple[int, int],
+        levels: Levels,
+        classes: int | None,
+        pretrained: bool,
+    ) -> None:
+        super().__init__(name, size, levels, pretrained, classes is None)
+        self.parts = [width for width in (self.summary_width, *self.widths) if width]
+        self.classifier = nn.Identity() if classes is None else nn.Linear(sum(self.parts), classes)
+        self.presence = nn.Linear(sum(self.parts), 1)  # 1 if there is a subject, and 0 if not
+
+    def pooled(self, summary: Tensor, maps: list[Tensor], weights: list[Tensor]) -> Tensor:
+        pairs = zip(maps, weights, strict=True)
+        means = [(level.flatten(2) @ weight[..., None])[..., 0] for level, weight in pairs]
+        return joined([summary, *means])
+
+    def logits(self, features: Tensor) -> Tensor:
+        return (
+            features[..., : self.summary_width]
+            if self.keeps_classifier
+            else self.classifier(features)
+        )
+
+    def tokens(self, features: Tensor) -> Tensor:
+        return torch.cat([self.logits(features), self.presence(features)], -1)
+
+
+class Glancer(Looker):
+    def features(self, summary: Tensor, maps: list[Tensor], found: Tensor) -> Tensor:
+        chance = found[:, 0].flatten(1).softmax(1).view_as(found[:, :1])
+        coarser = (F.interpolate(chance, level.shape[2:], mode="bilinear") for level in maps[1:])
+        weights = [w.flatten(1) / (w.sum((2, 3)) + 1e-9) for w in (chance, *coarser)]
+        return self.pooled(summary, maps, weights)
+
+
+class Focus(Looker):
+    def __init__(self, name: str, side: int, classes: int | None, pretrained: bool) -> None:
+        super().__init__(name, (side, side), "all", classes, pretrained)
+
+    def forward(self, crops: Tensor) -> Tensor:
+        summary, maps = self.backbone(crops)
+        offsets = (cell_centres(m.shape[2], m.shape[3], m) - 0.5 for m in maps)
+        weights = [(-0.5 * (o / MIDDLE).square().sum(0)).softmax(0)[None] for o in offsets]
+        return self.pooled(summary, maps, weights)
 
 
 class EdgeModel(StepModel):
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__(spec)
         shape, geometry = spec.shape, spec.geometry
-        assert isinstance(shape, EdgeShape) and shape.focus_encoder
-        side, fixations = geometry.crop_size, geometry.max_fixations
-        self.glancer = _reader(
-            spec, shape.glance_encoder, geometry.glance_size, pretrained, deep_probe=True
+        assert isinstance(shape, SearchShape)
+        self.shape, side = shape, geometry.crop_size
+        classes = len(spec.labels) if shape.classifier == "fitted" else None
+        self.glancer = Glancer(
+            shape.glance_encoder, geometry.glance_size, shape.glance_levels, classes, pretrained
         )
-        self.focus = _reader(spec, shape.focus_encoder, (side, side), pretrained)
-        self.foveation = Foveation(side, min(shape.scales), max(shape.scales))
-        self.policy = Policy(self.glancer.rows, self.glancer.columns, shape.scales, fixations)
-        self.fusion = Fusion(fixations)
-        self.stops = StopHeads(fixations, STOP_CUES, spec.switches.early_exit)
+        self.detector = Detector(self.glancer.widths)
+        self.focus = Focus(shape.focus_encoder, side, classes, pretrained)
+        self.foveation = Foveation(side, *(shape.usual_scale * f for f in FOVEATED_SCALES))
+        self.fusion = Fusion(len(spec.labels), shape.empty_class, geometry.max_fixations)
+        self.stops = StopHeads(geometry.max_fixations, STOP_CUES, spec.switches.early_exit)
 
     def glance(self, overview: Tensor, base: Tensor) -> Step:
-        features, where = self.glancer(overview)
-        return self.begin(self.glancer.logits(features), where, base)
+        summary, maps = self.glancer.backbone(overview)
+        found = self.detector(maps)
+        tokens = self.glancer.tokens(self.glancer.features(summary, maps, found))
+        # Half precision is too coarse for places in the frame.
+        with torch.autocast(base.device.type, enabled=False):
+            fused = self.fusion.start(tokens.float(), occupancy(found.float()))
+            return self._step(0, fused, self.places(found.float(), base), base)
 
-    def foveate(self, crop: Tensor, scale: Tensor) -> Tensor:
-        return self.foveation(crop, scale) if self.spec.switches.foveation else crop
+    def places(self, found: Tensor, base: Tensor) -> Places:
+        return Places.of(found, base, self.shape.usual_scale)
+
+    def read(self, crop: Tensor, scale: Tensor) -> Tensor:
+        return self.focus(self.foveation(crop, scale) if self.spec.switches.foveation else crop)
 
     def encode(self, crop: Tensor, scale: Tensor, context: Tensor | None = None) -> Tensor:
-        features, where = self.focus(self.foveate(crop, scale))
-        return pack([self.focus.logits(features), where])
-
-    def begin(self, logits: Tensor, where: Tensor, base: Tensor) -> Step:
-        """The glance's step, from what its reader saw."""
-        with torch.autocast(base.device.type, enabled=False):
-            look = Look.of(logits.float(), where.float(), torch.ones_like(base[:, :1]))
-            state = State(*self.fusion.start(look), *self.policy.start(where.float()))
-            return self._step(0, state, look, torch.ones_like(state.weight), base)
+        return self.focus.tokens(self.read(crop, scale))
 
     def head(
         self,
@@ -91,43 +125,32 @@ class EdgeModel(StepModel):
         state: Tensor,
         detail: Tensor | None = None,
     ) -> Step:
-        # Half precision is too coarse for places in the frame.
         with torch.autocast(base.device.type, enabled=False):
-            before = self.unpack_state(state)
-            look, where = self.look(tokens, detail, scale_of(box, base))
-            earlier = self.fusion.logits(index, before.pool).softmax(1)
-            agreement = (earlier * look.log_probabilities.exp()).sum(1, keepdim=True)
-            after = State(
-                *self.fusion.add(before.pool, look),
-                *self.policy.update(before.subject, before.seen, where, box, base),
+            cells = [(self.glancer.rows * self.glancer.columns,)] * len(Places._fields)
+            total, weight, signs, *places = unpack(
+                state, [(len(self.spec.labels),), (1,), (SIGNS,), *cells]
             )
-            return self._step(index + 1, after, look, agreement, base)
+            after, cues = self.visit(Places(*places), box, base)
+            detail = None if detail is None else detail.float()
+            fused = self.fusion.add(
+                index + 1, Evidence(total, weight, signs), tokens.float(), detail, cues
+            )
+            return self._step(index + 1, fused, after, base)
 
-    def look(self, tokens: Tensor, detail: Tensor | None, scale: Tensor) -> tuple[Look, Tensor]:
-        shapes = [(len(self.spec.labels),), (self.focus.rows, self.focus.columns)]
-        logits, where = unpack(tokens.float(), shapes)
-        if detail is not None:
-            logits = self.fusion.with_detail(logits, unpack(detail.float(), shapes)[0])
-        return Look.of(logits, where, scale), where
+    def visit(self, places: Places, box: Tensor, base: Tensor) -> tuple[Places, Tensor]:
+        after, cues = places.after(box)
+        return after, torch.cat([cues, (scale_of(box, base) / self.shape.usual_scale).log()], 1)
 
-    def unpack_state(self, state: Tensor) -> State:
-        shapes = [(len(self.spec.labels),), (1,), self.policy.map_shape, self.policy.grid]
-        return State(*unpack(state, shapes))
-
-    def _step(self, step: int, state: State, look: Look, agreement: Tensor, base: Tensor) -> Step:
-        logits = self.fusion.logits(step, state.pool)
-        cues = torch.cat([certainty(logits.log_softmax(1)), look.cues, agreement], 1).detach()
-        result = Step(pack(list(state)), logits, self.stops(step, cues), cues=cues)
+    def _step(self, step: int, fused: Fused, places: Places, base: Tensor) -> Step:
+        state = pack([*fused.evidence, *places])
+        result = Step(state, fused.logits, self.stops(step, fused.cues), cues=fused.cues)
         if step == self.spec.geometry.max_fixations:
             return result
-        scores = self.policy.scores(step, state.subject, state.seen, base)
-        return result._replace(aim=self.policy.aims(scores.argmax(1), base), scores=scores)
+        return result._replace(aim=places.aim(step, base, self.spec.switches.scale))
 
 
-def pack(parts: list[Tensor]) -> Tensor:
-    return torch.cat([part.flatten(1) for part in parts], 1)
-
-
-def unpack(packed: Tensor, shapes: list[tuple[int, ...]]) -> list[Tensor]:
-    parts = packed.split([math.prod(shape) for shape in shapes], 1)
-    return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
+def occupancy(found: Tensor) -> Tensor:
+    """The logit of there being a subject anywhere on the detector's map."""
+    logits = found[:, 0].flatten(1)
+    highest = logits.amax(1, keepdim=True)
+    return highest + (logits - highest).exp().sum(1, keepdim=True).log()

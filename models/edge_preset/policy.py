@@ -1,115 +1,72 @@
-"""Where to look next, and how closely.
+"""Where to look next: at the likeliest place on the glance's map, less likely after each look.
 
-The policy keeps a map of where the subject is. The glance draws it, and every fixation redraws
-its own part more sharply. Each candidate crop on a grid of places and scales is scored by how
-much of the map lies in its middle, and by how far it differs from the crops already taken.
+So a sure glance has its subject read again at another zoom, and an unsure one moves on.
 """
 
+from typing import NamedTuple
+
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from foveate.models.crops import centres, spread
+from foveate.models.edge_preset.detector import cell_centres
 
-WINDOWS = (0.12, 0.3)  # deviations of the Gaussian windows, as shares of a crop's side
-MAP_CUES = 2
-
-
-class Policy(nn.Module):
-    scales: Tensor
-    windows: Tensor
-
-    def __init__(self, rows: int, columns: int, scales: tuple[float, ...], steps: int) -> None:
-        super().__init__()
-        self.map_shape = (2 * rows, 2 * columns)
-        self.grid = (len(scales), 2 * rows + 1, 2 * columns + 1)
-        self.register_buffer("scales", torch.tensor(scales), persistent=False)
-        self.register_buffer("windows", torch.tensor(WINDOWS), persistent=False)
-        self.glance_level = nn.Parameter(torch.tensor([1.0, 0.0]))  # gain and offset of its logits
-        self.focus_level = nn.Parameter(torch.tensor([1.0, 0.0]))
-        self.trust = nn.Parameter(torch.tensor(2.0))  # in a fixation's map over the earlier one
-        self.mass_weight = nn.Parameter(torch.full((steps, len(WINDOWS)), 0.5))
-        self.scale_bias = nn.Parameter(-self.scales.log().repeat(steps, 1))
-        self.centre_weight = nn.Parameter(torch.zeros(steps))
-        self.novelty_weight = nn.Parameter(torch.ones(steps))
-
-    def start(self, where: Tensor) -> tuple[Tensor, Tensor]:
-        """The map, and each candidate's overlap with the crops taken so far."""
-        fine = F.interpolate(where[:, None], self.map_shape, mode="bilinear")[:, 0]
-        subject = (fine * self.glance_level[0] + self.glance_level[1]).sigmoid()
-        return subject, subject.new_zeros(len(subject), *self.grid)
-
-    def update(
-        self, subject: Tensor, seen: Tensor, where: Tensor, box: Tensor, base: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        found = (where * self.focus_level[0] + self.focus_level[1]).sigmoid()
-        down, across = self._paint(box, 1, where.shape[1]), self._paint(box, 0, where.shape[2])
-        trust = self.trust.sigmoid()
-        covered = down.sum(2)[:, :, None] * across.sum(2)[:, None, :]
-        subject = subject * (1 - trust * covered) + trust * (down @ found @ across.mT)
-        return subject, torch.maximum(seen, self._overlap(box, base))
-
-    def scores(self, step: int, subject: Tensor, seen: Tensor, base: Tensor) -> Tensor:
-        """[batch, candidates]"""
-        (x, width), (y, height) = self._axis(base, 0), self._axis(base, 1)
-        down = self._window(y, height, self.map_shape[0])
-        across = self._window(x, width, self.map_shape[1])
-        mass = down @ subject[:, None, None] @ across.mT
-        scores = ((mass + 1e-4).log() * self.mass_weight[step, :, None, None, None]).sum(1)
-        off_centre = (y - 0.5).square()[..., :, None] + (x - 0.5).square()[..., None, :]
-        scores = scores + self.scale_bias[step, :, None, None]
-        scores = scores - 10 * self.centre_weight[step] * off_centre
-        if step:
-            scores = scores - self.novelty_weight[step].abs() * seen.square()
-            # Reading the same pixels again can tell nothing new.
-            scores = scores - 100 * (seen - 0.9).relu()
-        return scores.flatten(1)
-
-    def aims(self, candidate: Tensor, base: Tensor) -> Tensor:
-        """(u, v, s) of one candidate for each frame."""
-        _, rows, columns = self.grid
-        x, y = torch.linspace(0, 1, columns), torch.linspace(0, 1, rows)
-        table = torch.cartesian_prod(self.scales, y.to(self.scales), x.to(self.scales)).flip(1)
-        chosen = table[candidate]
-        middle, scale = chosen[:, :2], chosen[:, 2:]
-        side = scale * base
-        corner = ((middle - side / 2) / (1 - side).clamp(min=1e-3)).clamp(0, 1)
-        return torch.cat([corner, scale], 1)
-
-    def _axis(self, base: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-        """Candidates' centres [batch, scales, places] and sides [batch, scales, 1]."""
-        side = base[:, axis, None, None] * self.scales[:, None]
-        places = torch.linspace(0, 1, self.grid[2 - axis], device=base.device)
-        return torch.minimum(torch.maximum(places, side / 2), 1 - side / 2), side
-
-    def _window(self, middle: Tensor, side: Tensor, cells: int) -> Tensor:
-        """[batch, windows, scales, places, cells]"""
-        distance = (centres(cells, side) - middle[..., None]) / side[..., None]
-        falloff = -0.5 / self.windows.square()[:, None, None, None]
-        return (distance.square()[:, None] * falloff).clamp(min=-20).exp()
-
-    def _paint(self, box: Tensor, axis: int, tokens: int) -> Tensor:
-        """The share of each map cell that each token covers: [batch, cells, tokens]."""
-        cells = self.map_shape[1 - axis]
-        half = (box[:, axis + 2] - box[:, axis])[:, None, None] / (2 * tokens)
-        token, cell = spread(box, axis, tokens)[:, None], centres(cells, box)[:, None]
-        return cells * _shared(token - half, token + half, cell - 0.5 / cells, cell + 0.5 / cells)
-
-    def _overlap(self, box: Tensor, base: Tensor) -> Tensor:
-        """Each candidate's intersection over union with `box`."""
-        (x, width), (y, height) = self._axis(base, 0), self._axis(base, 1)
-        x0, y0, x1, y1 = box[:, :, None, None].unbind(1)
-        across = _shared(x - width / 2, x + width / 2, x0, x1)
-        down = _shared(y - height / 2, y + height / 2, y0, y1)
-        both = down[..., :, None] * across[..., None, :]
-        return both / ((width * height + (x1 - x0) * (y1 - y0))[..., None] - both)
+DISCOUNT = 0.07  # on a place's chance, for each look at it
+ZOOMS = (1.0, 1.45, 0.7, 1.15, 1.45, 0.85, 1.7, 0.7)  # of each fixation, if its place was seen
+SIZE_RANGE = 2.5  # of a subject's log size, around the usual
+PLACE_CUES = 3
 
 
-def _shared(low: Tensor, high: Tensor, other_low: Tensor, other_high: Tensor) -> Tensor:
-    return (torch.minimum(high, other_high) - torch.maximum(low, other_low)).relu()
+class Places(NamedTuple):
+    """[batch, cells] each: the subject that every cell points to."""
+
+    chance: Tensor
+    x: Tensor
+    y: Tensor
+    scale: Tensor
+    unseen: Tensor  # 1, discounted for each look
+
+    @classmethod
+    def of(cls, found: Tensor, base: Tensor, usual_scale: float) -> "Places":
+        logit, across, down, size = found.flatten(2).unbind(1)
+        scale = usual_scale * size.clamp(-SIZE_RANGE, SIZE_RANGE).exp()
+        x, y = cell_centres(found.shape[2], found.shape[3], found)
+        x, y = x + across * scale * base[:, :1], y + down * scale * base[:, 1:]
+        return cls(
+            logit.softmax(1), x.clamp(0.01, 0.99), y.clamp(0.01, 0.99), scale, torch.ones_like(x)
+        )
+
+    def _within(self, middle: Tensor, reach: Tensor) -> Tensor:
+        across = (self.x - middle[:, :1]).abs() <= reach[:, :1]
+        return (across & ((self.y - middle[:, 1:]).abs() <= reach[:, 1:])).float()
+
+    def aim(self, fixation: int, base: Tensor, zooms: bool) -> Tensor:
+        """(u, v, s), averaged over the cells that agree with the best one."""
+        score = self.chance * self.unseen
+        best = score.argmax(1, keepdim=True)
+        x, y, scale, unseen = (part.gather(1, best) for part in self[1:])
+        weight = score * self._within(torch.cat([x, y], 1), scale * base / 4)
+        x, y, scale = (
+            (weight * part).sum(1, keepdim=True) / weight.sum(1, keepdim=True) for part in self[1:4]
+        )
+        scale = (
+            scale.where(unseen == 1, scale * ZOOMS[fixation]) if zooms else torch.ones_like(scale)
+        )
+        return aim_at(torch.cat([x, y], 1), scale, base)
+
+    def after(self, box: Tensor) -> tuple["Places", Tensor]:
+        """With the cues: this box's chance by the glance, its novelty, and the chance left."""
+        inside = self._within((box[:, :2] + box[:, 2:]) / 2, (box[:, 2:] - box[:, :2]) / 2)
+        chance = self.chance * inside
+        unseen = self.unseen * (1 - (1 - DISCOUNT) * inside)
+        left = self.chance * (unseen == 1)
+        given, novel, left = (
+            p.sum(1, keepdim=True) + 1e-4 for p in (chance, chance * self.unseen, left)
+        )
+        return self._replace(unseen=unseen), torch.cat(
+            [given.log() / 4, novel / given, left.sqrt()], 1
+        )
 
 
-def presence(where: Tensor) -> Tensor:
-    """How surely, and over how much of a picture, the subject shows."""
-    cells = where.flatten(1)
-    return torch.stack([(cells.amax(1) / 2).sigmoid(), cells.sigmoid().mean(1).sqrt()], 1)
+def aim_at(middle: Tensor, scale: Tensor, base: Tensor) -> Tensor:
+    side = scale * base
+    return torch.cat([((middle - side / 2) / (1 - side).clamp(min=1e-3)).clamp(0, 1), scale], 1)

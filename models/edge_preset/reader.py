@@ -1,4 +1,4 @@
-"""A timm encoder that says what it sees, and where in the picture the subject is."""
+"""The static network's parts: an encoder, attention over its cells, and a classifier."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveate.edge.errors import FoveateError
-from foveate.models import hub
-from foveate.models.layers import Normalize
+from foveate.models.edge_preset.backbone import Backbone
 
 PROBE_WIDTH = 32
 
@@ -18,7 +16,7 @@ class Reading(NamedTuple):
     where: Tensor  # [batch, rows, columns] logits: does this cell show the subject?
 
 
-class Reader(nn.Module):
+class Reader(Backbone):
     sharpness: Tensor  # turns the map's logits into attention
 
     def __init__(
@@ -30,55 +28,34 @@ class Reader(nn.Module):
         deep_probe: bool = False,
     ) -> None:
         """With `classes` None, the encoder's own classifier is kept."""
-        super().__init__()
-        self.encoder = hub.create(name, size, pretrained)
-        configuration = self.encoder.pretrained_cfg
-        self.normalize = Normalize(configuration["mean"], configuration["std"])
-        self.keeps_classifier = classes is None
-        try:
-            with torch.no_grad():
-                pooled, cells = self.backbone(torch.zeros(1, size[1], size[0], 3))
-        except (AssertionError, AttributeError, RuntimeError) as error:
-            raise FoveateError(
-                f"{name} gives no map of features at {size[0]}x{size[1]} px: {error}"
-            ) from error
-        _, self.rows, self.columns, width = cells.shape
+        super().__init__(name, size, "last", pretrained, classes is None)
+        (width,) = self.widths
         self.probe = (
             nn.Sequential(nn.Linear(width, PROBE_WIDTH), nn.ReLU(), nn.Linear(PROBE_WIDTH, 1))
             if deep_probe
             else nn.Sequential(nn.Linear(width, 1))
         )
         self.register_buffer("sharpness", torch.ones(()))
-        self.blocks = [pooled.shape[1], width]
         if classes is not None:
-            self.encoder.reset_classifier(0)
-            self.classifier = nn.Linear(sum(self.blocks), classes)
+            self.classifier = nn.Linear(self.summary_width + width, classes)
 
-    def backbone(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """The pooled features (logits, under a kept classifier) and each cell's features."""
-        maps = self.encoder.forward_features(self.normalize(pictures))
-        pooled = self.encoder.forward_head(maps, pre_logits=not self.keeps_classifier)
-        if maps.ndim == 3:
-            rows, columns = self.encoder.patch_embed.grid_size
-            cells = maps[:, -rows * columns :].unflatten(1, (rows, columns))
-        elif getattr(self.encoder, "output_fmt", "NCHW") == "NHWC":
-            cells = maps
-        else:
-            cells = maps.permute(0, 2, 3, 1)
-        return pooled, F.layer_norm(cells, cells.shape[-1:])
-
-    def attend(self, pooled: Tensor, cells: Tensor) -> Reading:
-        where = self.probe(cells).squeeze(-1)
+    def attend(self, summary: Tensor, cells: Tensor, where: Tensor) -> Tensor:
         if self.keeps_classifier:
-            return Reading(pooled, where)
-        attended = attention_pool(cells, where * self.sharpness)
-        return Reading(torch.cat([pooled, attended], 1), where)
+            return summary
+        return torch.cat([summary, attention_pool(cells, where * self.sharpness)], 1)
 
     def forward(self, pictures: Tensor) -> Reading:
-        return self.attend(*self.backbone(pictures))
+        summary, (last,) = self.backbone(pictures)
+        where = self.probe(cells := cells_of(last)).squeeze(-1)
+        return Reading(self.attend(summary, cells, where), where)
 
     def logits(self, features: Tensor) -> Tensor:
         return features if self.keeps_classifier else self.classifier(features)
+
+
+def cells_of(level: Tensor) -> Tensor:
+    """[batch, rows, columns, channels], each cell normalised."""
+    return F.layer_norm(level.permute(0, 2, 3, 1), level.shape[1:2])
 
 
 def attention_pool(cells: Tensor, where: Tensor) -> Tensor:

@@ -1,8 +1,4 @@
-"""Linear classifiers in closed form, from sums that take the same memory for any number of images.
-
-The sums are kept for each fold, so every training image also gets an answer from a classifier
-that never saw it. Fusion, the stop heads and tau are fitted on those answers.
-"""
+"""Linear classifiers in closed form, from sums whose size does not grow with the images."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,93 +6,76 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from foveate.models.dataset import FOLDS
-
-PENALTIES = [0.01 * 2**power for power in range(15)]
+# Squared error would choose higher ones on hard data, where they only favour the common classes.
+PENALTIES = (0.05, 0.2, 0.8)
+PARTS = 3  # each is held out in turn, to choose the penalty
 
 
 class Rows(NamedTuple):
     features: Tensor  # [images, views, features]
     weights: Tensor  # [images, views]
-    targets: Tensor  # [images, classes]
+    targets: Tensor  # [images, views, outputs]
     folds: Tensor  # [images]
 
 
-class FoldClassifiers(nn.Module):
-    """One classifier without each fold, and a last one from all images."""
+class Ridge(nn.Linear):
+    without_part: Tensor  # the solutions that chose the penalty, with the bias as a last row
 
-    weight: Tensor
-    bias: Tensor
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(width, outputs)
+        self.register_buffer("without_part", torch.zeros(PARTS, width + 1, outputs))
 
-    def __init__(self, blocks: list[int], classes: int) -> None:
-        """`blocks` are the widths of the groups of features that are scaled alike."""
-        super().__init__()
-        self.blocks = blocks
-        self.register_buffer("weight", torch.zeros(FOLDS + 1, sum(blocks), classes))
-        self.register_buffer("bias", torch.zeros(FOLDS + 1, classes))
-
-    def out_of_fold(self, features: Tensor, folds: Tensor) -> Tensor:
-        logits = features.new_empty(*features.shape[:-1], self.bias.shape[1])
-        for fold in range(FOLDS):
-            logits[folds == fold] = features[folds == fold] @ self.weight[fold] + self.bias[fold]
-        return logits
-
-    def sharpen(self, factor: Tensor) -> None:
-        self.weight *= factor
-        self.bias *= factor
-
-    def install(self, classifier: nn.Linear) -> None:
-        classifier.load_state_dict({"weight": self.weight[-1].T, "bias": self.bias[-1]})
-
-    def fit(self, stream: Iterable[Rows]) -> None:
-        gram, moment = self._sums(stream)
-        total_gram, total_moment = gram.sum(0), moment.sum(0)
-        scale = self._scale(total_gram)
-        paths = [_Path(total_gram - gram[f], total_moment - moment[f], scale) for f in range(FOLDS)]
-
-        def held_out_error(penalty: float) -> float:
-            solutions = (path.solve(penalty) for path in paths)
-            errors = ((s * (gram[f] @ s - 2 * moment[f])).sum() for f, s in enumerate(solutions))
-            return float(sum(errors))
-
-        best = min(PENALTIES, key=held_out_error)
-        for index, path in enumerate([*paths, _Path(total_gram, total_moment, scale)]):
-            solution = path.solve(best)
-            self.weight[index], self.bias[index] = solution[:-1], solution[-1]
-
-    def _sums(self, stream: Iterable[Rows]) -> tuple[Tensor, Tensor]:
-        _, width, classes = self.weight.shape
-        gram = self.weight.new_zeros(FOLDS, width + 1, width + 1)
-        moment = self.weight.new_zeros(FOLDS, width + 1, classes)
-        for rows in stream:
-            padded = nn.functional.pad(rows.features, (0, 1), value=1.0)
-            weighted = padded * rows.weights[..., None]
-            for fold in range(FOLDS):
-                chosen = rows.folds == fold
-                gram[fold].addmm_(weighted[chosen].flatten(0, 1).T, padded[chosen].flatten(0, 1))
-                moment[fold].addmm_(weighted[chosen].sum(1).T, rows.targets[chosen])
-        return gram, moment
-
-    def _scale(self, gram: Tensor) -> Tensor:
-        """Gives every block a total variance of one."""
-        count = gram[-1, -1]
-        variance = gram.diagonal()[:-1] / count - (gram[-1, :-1] / count).square()
-        parts = variance.split(self.blocks)
-        return torch.cat([part.sum().clamp(min=1e-6).rsqrt().expand(len(part)) for part in parts])
+    def held_out(self, features: Tensor, folds: Tensor) -> Tensor:
+        """For its own training images [images, views, width], by the solution that lacked each."""
+        each = nn.functional.pad(features, (0, 1), value=1.0) @ self.without_part[:, None]
+        return each[folds % PARTS, torch.arange(len(folds))]
 
 
-class _Path:
-    """The ridge solution for any penalty, after one eigendecomposition."""
+@torch.no_grad()
+def fit_ridge(layer: Ridge, blocks: list[int], stream: Iterable[Rows]) -> None:
+    """`blocks` are the widths of the groups of features that are scaled alike."""
+    outputs, width = layer.weight.shape
+    gram = layer.weight.new_zeros(PARTS, width + 1, width + 1)
+    moment = layer.weight.new_zeros(PARTS, width + 1, outputs)
+    for rows in stream:
+        for part in range(PARTS):
+            chosen = (rows.folds % PARTS == part)[:, None] & (rows.weights > 0)
+            padded = nn.functional.pad(rows.features[chosen], (0, 1), value=1.0)
+            weighted = (padded * rows.weights[chosen][:, None]).T
+            gram[part].addmm_(weighted, padded)
+            moment[part].addmm_(weighted, rows.targets[chosen])
+    total_gram, total_moment = gram.sum(0), moment.sum(0)
+    if not total_gram[-1, -1]:
+        for parameter in layer.parameters():
+            parameter.zero_()
+        return
+    variances = _block_variances(total_gram, blocks)
 
-    def __init__(self, gram: Tensor, moment: Tensor, scale: Tensor) -> None:
-        count = gram[-1, -1].clamp(min=1e-6)
-        self.mean, self.target_mean = gram[-1, :-1] / count, moment[-1] / count
-        covariance = gram[:-1, :-1] - count * torch.outer(self.mean, self.mean)
-        values, vectors = torch.linalg.eigh(covariance * torch.outer(scale, scale))
-        self.values, self.vectors = values.clamp(min=0), scale[:, None] * vectors
-        self.projected = self.vectors.T @ (moment[:-1] - torch.outer(self.mean, moment[-1]))
+    def tried(penalty: float) -> tuple[float, float, Tensor]:
+        rest = zip(total_gram - gram, total_moment - moment, strict=True)
+        found = torch.stack([_solve(*sums, penalty * variances) for sums in rest])
+        return float((found * (gram @ found - 2 * moment)).sum()), penalty, found
 
-    def solve(self, penalty: float) -> Tensor:
-        """The weights, with the bias as a last row."""
-        weight = self.vectors @ (self.projected / (self.values + penalty)[:, None])
-        return torch.cat([weight, (self.target_mean - self.mean @ weight)[None]])
+    _error, penalty, layer.without_part = min(map(tried, PENALTIES), key=lambda trial: trial[0])
+    solution = _solve(total_gram, total_moment, penalty * variances)
+    layer.weight.copy_(solution[:-1].T)
+    layer.bias.copy_(solution[-1])
+
+
+def _block_variances(gram: Tensor, blocks: list[int]) -> Tensor:
+    """For each feature, the total variance of its block."""
+    count = gram[-1, -1].clamp(min=1e-6)
+    squares = gram.diagonal()[:-1] / count
+    # The floor keeps the solution finite where rounding is all that varies.
+    variance = (squares - (gram[-1, :-1] / count).square()).maximum(1e-4 * squares + 1e-9)
+    return torch.cat([part.sum().expand(len(part)) for part in variance.split(blocks)])
+
+
+def _solve(gram: Tensor, moment: Tensor, penalties: Tensor) -> Tensor:
+    """The weights, with the bias as a last row."""
+    count = gram[-1, -1].clamp(min=1e-6)
+    mean, target_mean = gram[-1, :-1] / count, moment[-1] / count
+    covariance = torch.addr(gram[:-1, :-1], mean, -count * mean)
+    covariance.diagonal().add_(penalties)
+    weight = torch.linalg.solve(covariance, moment[:-1] - torch.outer(mean, moment[-1]))
+    return torch.cat([weight, (target_mean - mean @ weight)[None]])

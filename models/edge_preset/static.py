@@ -3,74 +3,115 @@
 It is the rival that the report measures against, and its attention shows where the subject is.
 """
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from foveate.edge.images import Image
 from foveate.edge.runtime.geometry import Geometry
 from foveate.models import hub
-from foveate.models.cache import Table, concatenate
-from foveate.models.edge_preset import features, layout, probes
-from foveate.models.edge_preset.classifiers import fit_classifier
+from foveate.models.cache import Cache, Columns, Table, concatenate, span
+from foveate.models.descent import best_sharpness
+from foveate.models.edge_preset import folds, layout
+from foveate.models.edge_preset.attention import Lessons
+from foveate.models.edge_preset.backbone import Backbone
 from foveate.models.edge_preset.model import StaticModel
-from foveate.models.spec import EdgeShape, Spec
+from foveate.models.edge_preset.reader import cells_of
+from foveate.models.rollout import HostFrames
+from foveate.models.spec import Classifier, EdgeShape, Spec
 from foveate.models.stopping import Rollouts
 from foveate.models.targets import Targets
 
 
 class Survey(NamedTuple):
     model: StaticModel
-    table: Table
-    layout: layout.Layout
-    aspect: float
-    version: str
+    probes: list[nn.Linear]  # of each fit
+    attended: Table  # each fit's `features` and `where`
 
 
-def survey(shape: EdgeShape, targets: Targets) -> Survey:
-    """Looks closely first where the frames allow it, and keeps to that if the subject is small."""
-    data = targets.cache.data
-    if shape.classifier == "pretrained":
-        return _survey(shape, targets, layout.PRETRAINED, aspect=1)
-    if data.short_side >= layout.DETAILED_SHORT_SIDE:
-        close = _survey(shape, targets, layout.SMALL, data.aspect)
-        if probes.attended_share(close.model.reader, close.table) < layout.SMALL_SUBJECT:
-            return close
-    return _survey(shape, targets, layout.LARGE, data.aspect)
+def columns_of(summary: Tensor, maps: list[Tensor]) -> Columns:
+    return {"summary": summary.half()} | {f"map{n}": level.half() for n, level in enumerate(maps)}
 
 
-def _survey(shape: EdgeShape, targets: Targets, plan: layout.Layout, aspect: float) -> Survey:
-    cache, name = targets.cache, shape.focus_encoder
-    assert name is not None
-    geometry = Geometry(layout.view_size(plan.survey_pixels, aspect, hub.patch_size(name)))
-    static = EdgeShape(name, classifier=shape.classifier)
-    spec = Spec(static, cache.data.labels, geometry, label_ids=cache.data.label_ids)
+def maps_of(columns: Columns) -> list[Tensor]:
+    return [columns[name] for name in sorted(columns) if name.startswith("map")]
+
+
+def precision(cache: Cache, encoder: Backbone) -> torch.autocast | nullcontext:
+    """Mixed precision, except for small convolutional encoders, which it costs too much."""
+    return nullcontext() if encoder.is_small else cache.accelerator.autocast()
+
+
+def whole_frames(
+    cache: Cache, encoder: Backbone, name: str, geometry: Geometry, doing: str
+) -> Table:
+    def compute(frames: list[Image], _: Columns) -> Columns:
+        with precision(cache, encoder):
+            return columns_of(*encoder.backbone(HostFrames(frames, geometry, cache.device).view()))
+
+    made_from = name, geometry.glance_size, encoder.blocks, encoder.keeps_classifier
+    return cache.table("frames", doing, made_from, compute)
+
+
+def survey(name: str, classifier: Classifier, targets: Targets, pixels: int) -> Survey:
+    cache, data = targets.cache, targets.cache.data
+    aspect = data.aspect if classifier == "fitted" else 1
+    geometry = Geometry(layout.view_size(pixels, aspect, hub.patch_size(name)))
+    spec = Spec(
+        EdgeShape(name, classifier=classifier), data.labels, geometry, label_ids=data.label_ids
+    )
     model = StaticModel(spec, pretrained=True).to(cache.device).eval()
     reader = model.reader
-    table = features.whole_frames(cache, reader, name, geometry, "Surveying whole frames", True)
-    attention = nn.ModuleList([reader.probe])
-    attention.register_buffer("sharpness", reader.sharpness)
-    version = cache.fitted(
-        "attention",
+    table = whole_frames(cache, reader, name, geometry, "Surveying whole frames")
+    probes, version = folds.fit_each(
+        cache,
+        "Finding the subject",
         (table, targets),
-        attention,
-        lambda: probes.fit_attention(reader, table, targets),
+        lambda: nn.Linear(reader.widths[0], 1),
+        Lessons(reader, table, targets).fit,
     )
-    return Survey(model, table, plan, aspect, version)
+    folds.install(reader.probe[0], probes[folds.FINAL])
+
+    def compute(_: list[Image], known: Columns) -> Columns:
+        cells = cells_of(known["map0"])
+        maps = [probe(cells)[..., 0] for probe in probes]
+        features = [reader.attend(known["summary"], cells, where) for where in maps]
+        return {"features": torch.stack(features, 1).half(), "where": torch.stack(maps, 1).half()}
+
+    attended = cache.table("attended", "Attending", version, compute, table, reads_frames=False)
+    return Survey(model, probes, attended)
 
 
-def fit_static(surveyed: Survey, targets: Targets, chunks: range) -> Rollouts:
-    """Fits the classifier, and returns its out-of-fold answers for `chunks`."""
-    reader = surveyed.model.reader
+def fit_static(surveyed: Survey, targets: Targets) -> Rollouts:
+    """Fits the classifier, and returns its out-of-fold answers."""
+    reader, cache = surveyed.model.reader, targets.cache
 
-    @torch.no_grad()
-    def views(chunk: int) -> tuple[Tensor, Tensor]:
-        whole = reader.attend(**surveyed.table.chunk(chunk)).features[:, None]
-        return whole, torch.ones_like(whole[..., 0])
+    def views(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
+        whole = known["features"][:, fit, None]
+        return whole, torch.ones_like(whole[..., 0]), known["scores"][:, None]
 
-    held_out = fit_classifier(reader, views, targets, surveyed.version)
-    rows = concatenate(
-        [{"logits": held_out(c, views(c)[0]), "truth": targets.chunk(c)["truth"]} for c in chunks]
+    def rows(chunk: int) -> Columns:
+        own = cache.folds[span(chunk)]
+        features = folds.own_fit(surveyed.attended.chunk(chunk)["features"], own)
+        return targets.chunk(chunk) | {"features": features, "folds": own}
+
+    known = concatenate([rows(chunk) for chunk in targets.scored_chunks])
+    logits = known["features"]
+    if not reader.keeps_classifier:
+        blocks, doing = [reader.summary_width, *reader.widths], "Fitting the static network"
+        layers, _ = folds.fit_classifiers(
+            targets, doing, (surveyed.attended,), blocks, targets.classes, views
+        )
+        logits = folds.out_of_fold(layers, logits, known["folds"])
+        folds.install(
+            reader.classifier,
+            layers[folds.FINAL],
+            factor := best_sharpness(logits, known["probabilities"]),
+        )
+        logits = factor * logits
+    nothing = logits[:, None, :0]
+    return Rollouts(
+        known["truth"], logits[:, None], nothing, nothing[:, 0], logits.new_zeros(len(logits), 0, 4)
     )
-    nothing = rows["logits"][..., :0]
-    return Rollouts(rows["truth"], rows["logits"], nothing, nothing[:, 0])

@@ -3,13 +3,13 @@
 import copy
 from functools import partial
 
-import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from foveate.edge.progress import log
 from foveate.models import stopping
 from foveate.models.batches import Augmentation
-from foveate.models.contract import Step, StepModel
+from foveate.models.contract import StepModel
 from foveate.models.edge_preset.frozen import Fitted
 from foveate.models.edge_preset.model import EdgeModel
 from foveate.models.rollout import DeviceFrames, rollout
@@ -19,40 +19,38 @@ from foveate.models.trainer import Objective, Schedule, Trainer, step_losses
 
 BATCH = 32
 RATE, HEADS_FACTOR = 1e-5, 10
-POLICY_WEIGHT = 0.1
 
 
 class EdgeObjective(Objective):
-    """Cross-entropy at every step. The policy draws its crops, and is paid the fall in it."""
+    """Cross-entropy at every step. No gradient reaches an aim, so the map is held as it was."""
+
+    def __init__(self, model: StepModel) -> None:
+        super().__init__(model)
+        if isinstance(model, EdgeModel):
+            self.glancer = copy.deepcopy(model.glancer).requires_grad_(False)
+            self.detector = copy.deepcopy(model.detector).requires_grad_(False)
 
     def is_pretrained(self, name: str) -> bool:
         return ".encoder." in name
 
     def forward(self, frames: DeviceFrames, probabilities: Tensor, progress: float) -> Tensor:
-        log_chances = []
-
-        def choose(_: int, step: Step) -> Tensor:
-            assert isinstance(self.model, EdgeModel)
-            choice = torch.distributions.Categorical(logits=step.scores)
-            candidate = choice.sample()
-            log_chances.append(choice.log_prob(candidate))
-            return self.model.policy.aims(candidate, frames.base)
-
-        losses = step_losses(rollout(self.model, frames, choose)[0], probabilities)
-        if not log_chances:
-            return losses.mean()
-        rewards = -losses.detach().diff(dim=1)
-        paid = (rewards - rewards.mean(0)) * torch.stack(log_chances, 1)
-        return losses.mean() - POLICY_WEIGHT * paid.mean()
+        loss = step_losses(rollout(self.model, frames)[0], probabilities).mean()
+        if not isinstance(model := self.model, EdgeModel):
+            return loss
+        view = frames.view()
+        before = self.detector(self.glancer.backbone(view)[1])
+        return loss + F.mse_loss(
+            model.detector(model.glancer.backbone(view)[1]).float(), before.float()
+        )
 
 
 def fine_tune(
     fitted: Fitted, targets: Targets, held_out: Targets, epochs: int, batch: int | None
 ) -> Fitted:
     """Tunes both networks alike. Each keeps its tuned weights unless they are less accurate."""
-    schedule = Schedule(batch or BATCH, epochs, RATE, HEADS_FACTOR)
+    schedule, model = Schedule(batch or BATCH, epochs, RATE, HEADS_FACTOR), fitted.model
     # A tight window could cut a small subject out, and leave its label behind.
-    augmentation = Augmentation(least_area=0.95 if fitted.small_subject else 0.5)
+    augmentation = Augmentation(least_area=0.5 if model.spec.geometry.reads_close_ups else 0.95)
 
     def tune(model: StepModel, stage: str) -> Rollouts:
         version = fitted.version, stage
@@ -66,10 +64,12 @@ def fine_tune(
         model.load_state_dict(frozen_weights)
         return before
 
-    model = fitted.model
-    rollouts = tune(model, "Fine-tuning")
+    rollouts, version = tune(model, "Fine-tuning"), (fitted.version, schedule)
+    fit_stops = partial(stopping.fit_to_gain, class_weights=targets.class_weights)
+    trace = stopping.cross_fitted_stops(model.stops, rollouts, fit_stops, held_out.cache, version)
     if model.spec.switches.early_exit:
-        fit_stops = partial(stopping.fit_to_gain, model.stops, rollouts)
-        targets.cache.fitted("stops", (fitted.version, schedule), model.stops, fit_stops)
-    static_rollouts = tune(fitted.static, "Fine-tuning the static network")
-    return fitted._replace(rollouts=rollouts, static_rollouts=static_rollouts)
+        targets.cache.fitted(
+            "stops", version, model.stops, partial(fit_stops, model.stops, rollouts)
+        )
+    static_trace = tune(fitted.static, "Fine-tuning the static network").trace(None)
+    return fitted._replace(trace=trace, static_trace=static_trace)

@@ -4,6 +4,7 @@ from functools import partial
 
 from foveate.models import stopping
 from foveate.models.batches import Augmentation
+from foveate.models.curves import Trace
 from foveate.models.paper_preset.model import PaperModel
 from foveate.models.paper_preset.objective import PaperObjective
 from foveate.models.paper_preset.recipes import Recipe
@@ -22,8 +23,8 @@ def fit(
     held_out: Targets,
     version: object,
     augmentation: Augmentation = PHOTOGRAPHS,
-) -> Rollouts:
-    """Returns the trained model's rollouts on the held-out images."""
+) -> Trace:
+    """Returns the trained model's answers on the held-out images."""
     objective = PaperObjective(model, recipe.policy_rate)
     # +EE is a stage on top of the same network, so it shares the main stage's saved state.
     network = model.spec.shape, model.spec.geometry, model.spec.switches.foveation
@@ -42,8 +43,9 @@ def fit(
 
     trainer.run("Training", Schedule(recipe.batch, recipe.epochs, recipe.rate, factor), version)
     if not model.spec.switches.early_exit:
-        return refit_stops(0)
+        return refit_stops(0).trace(model.stops)
     objective.exits = True
     schedule = Schedule(recipe.batch, recipe.exit_epochs, recipe.exit_rate, factor)
     trainer.run("Early-exit stage", schedule, version, before_epoch=refit_stops)
-    return refit_stops(recipe.exit_epochs)
+    rollouts, fit_stops = refit_stops(recipe.exit_epochs), stopping.fit_to_correctness
+    return stopping.cross_fitted_stops(model.stops, rollouts, fit_stops, held_out.cache, version)

@@ -12,11 +12,12 @@ import numpy as np
 import foveate
 from foveate.edge.images import read_image
 from foveate.models.curves import paired_difference, percent
-from foveate.models.folders import evaluation_samples
+from foveate.models.labelling import evaluation_samples
 
 recognizer, chance = foveate.load(sys.argv[1]), random.Random(0)
 steps, right = recognizer.steps, {"learned": [], "centre": [], "random": []}
-for path, label in evaluation_samples(Path(sys.argv[2]), recognizer.labels, recognizer.label_ids):
+samples, _ = evaluation_samples(Path(sys.argv[2]), recognizer.labels, recognizer.label_ids)
+for path, label in samples:
     frame = read_image(path)
     glanced = steps.glance(frame)
     places = glanced.aim[:2], (0.5, 0.5), (chance.random(), chance.random())

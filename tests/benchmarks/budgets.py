@@ -25,7 +25,7 @@ from foveate.calibrate import evaluation
 from foveate.edge.control import channel
 from foveate.edge.images import read_image
 from foveate.edge.loop import profile
-from foveate.models import curves, folders
+from foveate.models import curves, labelling
 
 FPS, PHASE_S, SETTLING_S, WINDOW_S = 30, 24, 5, 10
 IDLE_W, CORE_W, LAG_S, NOISE_W, AMBIENT_C, DEGREES_PER_W, HEATING_S = 4.3, 4.5, 0.3, 0.06, 25, 7, 25
@@ -195,7 +195,9 @@ def heat(limit=63):
 
 out, rng, recognizer = Path(sys.argv[2]), np.random.default_rng(0), foveate.load("default")
 out.mkdir(exist_ok=True)
-samples = folders.evaluation_samples(Path(sys.argv[1]), recognizer.labels, recognizer.label_ids)
+samples, _ = labelling.evaluation_samples(
+    Path(sys.argv[1]), recognizer.labels, recognizer.label_ids
+)
 trace = curves.Trace.join(
     [
         evaluation.measure_image(recognizer, read_image(path), label, [])[0]

@@ -13,7 +13,7 @@ from foveate.edge.images import read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.runtime.bundle import open_bundle
 from foveate.edge.runtime.steps import observe
-from foveate.models import curves, folders
+from foveate.models import curves, labelling
 
 OFFSETS = np.linspace(-0.06, 0.06, 25)
 
@@ -36,7 +36,7 @@ def outcomes(recognizer, samples, taus):
 
 def main(reference, test, *bundles):
     exact = foveate.load(reference, precision="float")
-    samples = folders.evaluation_samples(Path(test), exact.labels, exact.label_ids)
+    samples, _ = labelling.evaluation_samples(Path(test), exact.labels, exact.label_ids)
     tau = exact.table.default_tau
     right, fixations = outcomes(exact, samples, [tau])
     print(f"float: {100 * right[1].mean():.1f} at {fixations[1].mean():.2f} fixations")
