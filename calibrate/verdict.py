@@ -138,7 +138,7 @@ class Judgement:
     def method(self) -> str:
         data, count = self.outcome.data, len(self.groups)
         said = f"Measured on {count} {self.outcome.source}."
-        if data.evidence:
+        if data.evidence and len(set(self.groups.tolist())) < count:
             said += (
                 f" By {' and '.join(data.evidence)} they form {len(set(self.groups.tolist()))} "
                 "groups, and each was scored by a model that had seen none of it."

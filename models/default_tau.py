@@ -10,6 +10,7 @@ from foveate.models.curves import TAUS, Trace
 
 # A class is harmed if early exits lose it so many of its pictures, and such a share of them.
 HARMFUL_COUNT, HARMFUL_SHARE = 3, 0.15
+HIGHEST = 0.95  # beyond it a look is expected to add under a point, and any lead is noise
 
 
 def default_tau(trace: Trace, costs: Sequence[float], budgets: dict[float, float]) -> float:
@@ -20,7 +21,8 @@ def default_tau(trace: Trace, costs: Sequence[float], budgets: dict[float, float
     right = np.array([trace.correct_at(tau) for tau in TAUS])
     top1 = 100 * right.mean(1)
     merit = (top1 + [curves.balanced(flags, trace.truth) for flags in right]) / 2
-    best = chosen = int(np.argmax(merit >= merit.max() - NEGLIGIBLE_POINTS))
+    peak = int(merit[: TAUS.index(HIGHEST) + 1].argmax())
+    best = chosen = int(np.argmax(merit >= merit[peak] - NEGLIGIBLE_POINTS))
     spent = np.array([curves.mean_cost(costs, trace.exits(tau)) for tau in TAUS])
     for budget, enough in budgets.items():
         if spent[0] <= budget:  # which a glance as dear as the static network cannot keep

@@ -14,6 +14,7 @@ from foveate.edge.runtime.recognizer import Recognizer
 COLOURS = ((255, 196, 0), (0, 220, 255), (255, 110, 200), (120, 255, 120))
 WHITE, DARK = (255, 255, 255), (24, 24, 24)
 LINE = 20  # pixels for each line of text
+NOTES = 4
 TILE = (400, 300)
 SHEET_COLUMNS, SHEET_TILES = 3, 9
 
@@ -48,7 +49,9 @@ def annotate(
     zoom = min(size[0] / columns, size[1] / rows) if size else longest / max(rows, columns)
     picture = resize(frame, max(1, round(columns * zoom)), max(1, round(rows * zoom)))
     width, height = size or (max(picture.shape[1], TILE[0]), picture.shape[0])
-    lines = 2 + max((len(result.fixations) + 1) // 2, 2 if size else 0)
+    # A fixed size has room for notes on the last few fixations.
+    first_noted = max(len(result.fixations) - NOTES, 0) if size else 0
+    lines = 2 + (NOTES if size else len(result.fixations) + 1) // 2
     canvas = np.full((height + lines * LINE, width, 3), DARK, np.uint8)
     canvas[height - len(picture) : height, : picture.shape[1]] = picture
     state, objects = result.label, []
@@ -77,7 +80,9 @@ def annotate(
             cv2.rectangle(canvas, inner[:2], inner[2:], colour, 1)
     for index, (box, colour) in enumerate(zip(boxes, itertools.cycle(COLOURS))):
         # Each number has its own corner, because fixations often share an edge.
-        x, y = (box.x0, box.x1 - LINE)[index % 2], (box.y0, box.y1 - LINE)[index // 2 % 2]
+        inset = LINE if box.side >= 3 * LINE else 0  # in a small box it would hide the subject
+        x = (box.x0 + inset - LINE, box.x1 - inset)[index % 2]
+        y = (box.y0 + inset - LINE, box.y1 - inset)[index // 2 % 2]
         if shown[index]:
             _text(canvas, str(index + 1), x, y, colour)
         score = result.stop_scores[index + 1]
@@ -85,7 +90,8 @@ def annotate(
         note = f"{index + 1}: s {result.scales[index]:.2f}" + (
             "" if is_last else f", stop {score:.2f}"
         )
-        _text(canvas, note, index % 2 * TILE[0] // 2, height + (2 + index // 2) * LINE, colour)
+        if (slot := index - first_noted) >= 0:
+            _text(canvas, note, slot % 2 * TILE[0] // 2, height + (2 + slot // 2) * LINE, colour)
     for seen in objects:
         box = placed(seen.box)
         for colour, thickness in ((DARK, 4), (WHITE, 2)):

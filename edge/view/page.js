@@ -37,7 +37,8 @@ function drawFrame(picture, { result, place: [left, top, width] }) {
     if (result.objects.length ? !result.objects.some((object) => holds(box, object)) : isEmpty) return;
     const [x0, y0, x1, y1] = placed(box);
     // Each number has its own corner, because fixations often share an edge.
-    const x = index % 2 ? x1 - 22 : x0, y = index % 4 > 1 ? y1 - 22 : y0;
+    const inset = x1 - x0 >= 66 ? 22 : 0; // in a small box it would hide the subject
+    const x = index % 2 ? x1 - inset : x0 + inset - 22, y = index % 4 > 1 ? y1 - inset : y0 + inset - 22;
     pen.strokeStyle = pen.fillStyle = COLOURS[index % COLOURS.length];
     pen.strokeRect(x0, y0, x1 - x0, y1 - y0);
     pen.fillRect(x, y, 22, 22);

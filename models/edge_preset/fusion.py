@@ -44,6 +44,7 @@ class Fusion(nn.Module):
         self.detail_gate = nn.Parameter(torch.zeros(()))
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+        self.presence_power = nn.Parameter(torch.tensor(2.0))
 
     def start(self, tokens: Tensor, occupancy: Tensor) -> Fused:
         """`tokens` are logits and a presence. `occupancy` is the map's logit for any subject."""
@@ -61,7 +62,7 @@ class Fusion(nn.Module):
             tokens = tokens + self.detail_gate * (detail - tokens)
         log_chances, presence = self._read(tokens)
         cues = torch.cat([certainty(log_chances), presence, place], 1)
-        weight = self.focus_gate(cues).exp()
+        weight = (self.focus_gate(cues) + self.presence_power * (presence + 0.1).log()).exp()
         glance, highest, mean = before.signs.split([2, 1, 1], 1)
         mean = mean + (presence - mean) / step
         signs = torch.cat([glance, torch.maximum(highest, presence), mean], 1)
