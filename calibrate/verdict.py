@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foveate.models import overlap
 from foveate.models.grouping import FOLDS
 from foveate.models.training import CROSS_VALIDATED, Outcome
 
@@ -15,6 +16,7 @@ PRECISE_POINTS = 6.0  # with a wider interval than this, no single figure is giv
 TOLERATED_POINTS, WORTHWHILE_SPEEDUP = 1.0, 2.0
 STATIC_FOLDER = "static"
 NAMED_CLASSES = 10
+MUCH_OVERLAP = 1 / 3  # of held-out pictures, whose background was in training
 
 
 class Estimate(NamedTuple):
@@ -106,6 +108,12 @@ class Judgement:
                 f"points, because they are only {len(set(self.groups.tolist()))} independent "
                 f"bursts, places or photos. The model {does} in {top1} of cases."
             )
+        if (familiar := self._familiar_share()) >= MUCH_OVERLAP:
+            said = (
+                "Verdict: these pictures cannot tell the accuracy at another place, because about "
+                f"{familiar:.0%} of those held out show a background that training pictures show "
+                f"too. Before these same backgrounds, the model {does} in {top1} of cases."
+            )
         advice, chosen = self._comparison(out, speedup)
         words = "foveate", "quantize", str(chosen), "--data", str(data), "--out", f"{out}.bundle"
         return [
@@ -114,6 +122,12 @@ class Judgement:
             "Next, with --target pi or jetson for a board:",
             f"  {shlex.join(words)}",
         ]
+
+    def _familiar_share(self) -> float:
+        data = self.outcome.data
+        folds = {sample.path: fold for sample, fold in zip(data.samples, data.folds, strict=True)}
+        scored = [(sample.path, folds.get(sample.path, -1)) for sample in self.outcome.samples]
+        return overlap.familiar_share(scored, list(folds.items()))
 
     def _comparison(self, out: Path, speedup: float) -> tuple[list[str], Path]:
         if not (static := self.outcome.static):

@@ -4,13 +4,14 @@ import shutil
 from collections import defaultdict
 from datetime import datetime, timedelta
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 from synthetic import burst, site, write_colours
 
 from foveate.edge.images import read_image, write_image
-from foveate.models import dataset
+from foveate.models import dataset, overlap
 
 
 def write_bursts(root, backgrounds, rng, folder=lambda number: "ab"[number % 2]):
@@ -114,3 +115,18 @@ def test_real_bursts_stay_whole(shared):
     for sample, fold in zip(data.samples, data.folds, strict=True):
         folds[sample.path.name.partition("_")[0]].add(fold)
     assert len(folds) == 60 and sum(len(found) > 1 for found in folds.values()) <= 2
+
+
+def test_a_background_is_known_again_after_a_pan_and_a_zoom(tmp_path):
+    def views(name, backgrounds, window):
+        for number, background in enumerate(backgrounds):
+            write_image(
+                path := tmp_path / f"{name}{number}.png", cv2.resize(background[window], (480, 360))
+            )
+            yield path, int(name == "held")
+
+    rng = np.random.default_rng(0)
+    backgrounds = [site(rng, 480, 360) for _ in range(9)]
+    trained = list(views("trained", backgrounds[:6], np.s_[:]))
+    held_out = list(views("held", backgrounds[5:], np.s_[60:, 80:]))
+    assert overlap.familiar_share(held_out, [*trained, *held_out]) == 0.25

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveate.models.cache import CHUNK, Table
+from foveate.models.cache import CHUNK, Columns, Table
 from foveate.models.crops import centres
 from foveate.models.descent import minimise
 from foveate.models.edge_preset.reader import Reader, attention_pool, cells_of
@@ -141,23 +141,22 @@ class Lessons:
                 prior.copy_((change - change.max() / 2).relu())
         return F.normalize(priors.flatten(1), p=1).to(self.cells.device)
 
-    def fit(self, probe: nn.Linear, fit: int) -> None:
-        cells, reader, priors = self.cells, self.reader, self.known_priors
+    def priors(self, rows: Tensor, wanted: Columns) -> Tensor:
+        """[images, cells], from the labels of `rows` alone."""
+        data, priors, shown = self.targets.cache.data, self.known_priors, ~wanted["is_empty"]
+        least = LEAST_FOR_A_CLASS * len(wanted["truth"][rows].unique())
+        if min(len(rows), CLUSTERED_IMAGES) >= least and priors[rows].sum() < shown[rows].sum() / 2:
+            clustered = CLUSTER_TRUST * self.clusters.subject(wanted["truth"], rows, ~shown)
+            clustered = F.pad(clustered, (0, 0, 0, len(priors) - len(clustered)))
+            has_boxes = [[sample.path in data.subjects] for sample in data.samples[: len(priors)]]
+            priors = priors.where(torch.tensor(has_boxes, device=priors.device), clustered)
+        return priors * shown[:, None]
+
+    def fit(self, probe: nn.Linear, fit: int, guided: bool) -> None:
+        cells, reader = self.cells, self.reader
         wanted = self.targets.leading(len(cells))
         rows = (self.targets.cache.folds[: len(cells)] != fit).nonzero()[:, 0]
-        shown = ~wanted["is_empty"]
-        can_cluster = min(len(rows), CLUSTERED_IMAGES) >= LEAST_FOR_A_CLASS * len(
-            wanted["truth"][rows].unique()
-        )
-        if can_cluster and priors[rows].sum() < shown[rows].sum() / 2:
-            clustered = self.clusters.subject(wanted["truth"], rows, ~shown)
-            clustered = F.pad(CLUSTER_TRUST * clustered, (0, 0, 0, len(cells) - len(clustered)))
-            has_boxes = [
-                s.path in self.targets.cache.data.subjects
-                for s in self.targets.cache.data.samples[: len(cells)]
-            ]
-            priors = priors.where(torch.tensor(has_boxes, device=cells.device)[:, None], clustered)
-        priors = priors * shown[:, None]
+        priors = self.priors(rows, wanted) if guided else 0 * self.known_priors
         classifier = nn.Linear(probe.in_features, self.targets.classes).to(cells.device)
         parameters = [*probe.parameters(), *classifier.parameters()]
         for parameter in parameters:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from foveate.edge.progress import track
 from foveate.models.cache import Cache, Columns, Table, span
 from foveate.models.edge_preset.model import Looker
-from foveate.models.edge_preset.ridge import Ridge, Rows, fit_ridge
+from foveate.models.edge_preset.ridge import PENALTIES, PRESENCE_PENALTIES, Ridge, Rows, fit_ridge
 from foveate.models.grouping import FOLDS
 from foveate.models.targets import Targets
 
@@ -47,6 +47,7 @@ def fit_classifiers(
     blocks: list[int],
     outputs: int,
     views: Views,
+    penalties: tuple[float, ...] = PENALTIES,
 ) -> tuple[list[Ridge], str]:
     cache = targets.cache
 
@@ -61,9 +62,9 @@ def fit_classifiers(
     return fit_each(
         cache,
         doing,
-        (tables, targets),
+        (tables, targets, penalties),
         lambda: Ridge(sum(blocks), outputs),
-        lambda layer, fit: fit_ridge(layer, blocks, stream(fit)),
+        lambda layer, fit: fit_ridge(layer, blocks, stream(fit), penalties),
     )
 
 
@@ -87,7 +88,13 @@ def fit_heads(
     """Which class a picture shows if it shows a subject, and whether it does."""
     parts = looker.parts
     presences, version = fit_classifiers(
-        targets, f"Teaching the {name} what is nothing", tables, parts, 1, by_presence
+        targets,
+        f"Teaching the {name} what is nothing",
+        tables,
+        parts,
+        1,
+        by_presence,
+        PRESENCE_PENALTIES,
     )
     if looker.keeps_classifier:
         return Looks(tables[0], [], presences, version)

@@ -78,9 +78,13 @@ def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -
     if classifier == "fitted":
         crops = layout.wide_crops(glance if may_swap else None, focus)
         wide = planning.wide_layout(glance, crops, subjects, targets)
-    if is_detailed and not wide:  # the rival needs no more pixels for a close-up than we do
-        survey = static.survey(focus, classifier, targets, layout.CLOSE_SURVEY)
-    rival = static.fit_static(survey, targets).trace(None)
+    # The rival needs no more pixels for a close-up than we do, and gets its better attention.
+    pixels = pixels if wide else layout.CLOSE_SURVEY
+    surveys = (
+        static.survey(focus, classifier, targets, pixels, guided) for guided in (True, False)
+    )
+    rivals = [(one.model, static.fit_static(one, targets).trace(None)) for one in surveys]
+    static_model, rival = max(rivals, key=lambda pair: pair[1].correct.mean())
 
     rest = subjects, encoders, switches, targets, epochs
     model, trace, version = _fit_layout(wide or layout.close_up(glance, focus, classifier), *rest)
@@ -90,4 +94,4 @@ def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -
         second = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
         if curves.percent(second[1].correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
             model, trace, version = second
-    return Fitted(model, trace, survey.model, rival, version)
+    return Fitted(model, trace, static_model, rival, version)

@@ -31,8 +31,12 @@ class Fusion(nn.Module):
     is_empty: Tensor
     rarity: Tensor  # each class's weight in training
 
-    def __init__(self, classes: int, empty_class: int | None, fixations: int) -> None:
+    def __init__(
+        self, classes: int, empty_class: int | None, fixations: int, is_glance_weak: bool
+    ) -> None:
+        """A weak glance tells empty frames only at sites that it knows, so crops overrule it."""
         super().__init__()
+        self.is_glance_weak = is_glance_weak
         self.has_empty_class = empty_class is not None
         is_empty = torch.tensor([float(number == empty_class) for number in range(classes)])
         self.register_buffer("is_empty", is_empty, persistent=False)
@@ -65,6 +69,7 @@ class Fusion(nn.Module):
         weight = (self.focus_gate(cues) + self.presence_power * (presence + 0.1).log()).exp()
         glance, highest, mean = before.signs.split([2, 1, 1], 1)
         mean = mean + (presence - mean) / step
+        glance = 0 * glance if self.is_glance_weak else glance
         signs = torch.cat([glance, torch.maximum(highest, presence), mean], 1)
         earlier = (before.total / before.weight).softmax(1)
         agreement = (earlier * log_chances.exp()).sum(1, keepdim=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 # Squared error would choose higher ones on hard data, where they only favour the common classes.
 PENALTIES = (0.05, 0.2, 0.8)
+PRESENCE_PENALTIES = (3.0,)  # with less, it learns by heart the few backgrounds that it has seen
 PARTS = 3  # each is held out in turn, to choose the penalty
 
 
@@ -32,7 +33,12 @@ class Ridge(nn.Linear):
 
 
 @torch.no_grad()
-def fit_ridge(layer: Ridge, blocks: list[int], stream: Iterable[Rows]) -> None:
+def fit_ridge(
+    layer: Ridge,
+    blocks: list[int],
+    stream: Iterable[Rows],
+    penalties: tuple[float, ...] = PENALTIES,
+) -> None:
     """`blocks` are the widths of the groups of features that are scaled alike."""
     outputs, width = layer.weight.shape
     gram = layer.weight.new_zeros(PARTS, width + 1, width + 1)
@@ -56,7 +62,7 @@ def fit_ridge(layer: Ridge, blocks: list[int], stream: Iterable[Rows]) -> None:
         found = torch.stack([_solve(*sums, penalty * variances) for sums in rest])
         return float((found * (gram @ found - 2 * moment)).sum()), penalty, found
 
-    _error, penalty, layer.without_part = min(map(tried, PENALTIES), key=lambda trial: trial[0])
+    _error, penalty, layer.without_part = min(map(tried, penalties), key=lambda trial: trial[0])
     solution = _solve(total_gram, total_moment, penalty * variances)
     layer.weight.copy_(solution[:-1].T)
     layer.bias.copy_(solution[-1])

@@ -4,6 +4,7 @@ It is the rival that the report measures against, and its attention shows where 
 """
 
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -55,7 +56,10 @@ def whole_frames(
     return cache.table("frames", doing, made_from, compute)
 
 
-def survey(name: str, classifier: Classifier, targets: Targets, pixels: int) -> Survey:
+def survey(
+    name: str, classifier: Classifier, targets: Targets, pixels: int, guided: bool = True
+) -> Survey:
+    """Unless `guided`, attention learns from the labels alone."""
     cache, data = targets.cache, targets.cache.data
     aspect = data.aspect if classifier == "fitted" else 1
     geometry = Geometry(layout.view_size(pixels, aspect, hub.patch_size(name)))
@@ -67,10 +71,10 @@ def survey(name: str, classifier: Classifier, targets: Targets, pixels: int) -> 
     table = whole_frames(cache, reader, name, geometry, "Surveying whole frames")
     probes, version = folds.fit_each(
         cache,
-        "Finding the subject",
+        "Finding the subject" if guided else "Learning to attend",
         (table, targets),
         lambda: nn.Linear(reader.widths[0], 1),
-        Lessons(reader, table, targets).fit,
+        partial(Lessons(reader, table, targets).fit, guided=guided),
     )
     folds.install(reader.probe[0], probes[folds.FINAL])
 
