@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import read_image
+from foveate.edge.images import find_files, read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.geometry import resize
@@ -142,15 +142,17 @@ def labelled(
     subfolders: str | None = None,
 ) -> Dataset:
     """The classes are the data's own, unless `labels` fixes them."""
-    found = labelling.read(root, ("train", "val", "test"), scratch, boxes, subfolders)
+    found = labelling.read(root, ("train", "val"), scratch, boxes, subfolders)
     if "train" not in found.splits:
-        raise folders.no_training_split(root, found.splits)
+        raise folders.no_training_split(root)
     if not found.boxes and (unused := annotations.label_files(root)):
         log.info("%s is not read. To learn from its boxes, give it as --boxes.", unused[0])
     listed = {
         split: [path for paths in found.splits.get(split, {}).values() for path in paths]
         for split in ("train", "val", "test")
     }
+    if not listed["test"] and (test := found.test_folder):  # which need not be labelled
+        listed["test"] = list(find_files(test))
     known = measure([path for paths in listed.values() for path in paths])
     classes = _readable(found.splits["train"], known)
     if len(classes) < 2:

@@ -5,7 +5,7 @@ import hashlib
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -189,8 +189,8 @@ def label_samples(classes: Classes, labels: Sequence[str], ids: Sequence[str] = 
     return [Sample(path, label) for paths, label in matched for path in paths]
 
 
-def no_training_split(root: Path, splits: Iterable[str]) -> FoveateError:
-    return FoveateError(f"{root} has {' and '.join(splits)} images, but no `train` folder.")
+def no_training_split(root: Path) -> FoveateError:
+    return FoveateError(f"{root} has images to test on, but no `train` folder.")
 
 
 def training_folder(root: Path) -> Path:
@@ -199,5 +199,5 @@ def training_folder(root: Path) -> Path:
         root = next(filter(_has_images, subfolders(root)))  # YOLO may keep its splits in there
     splits = find_splits(root)
     if "train" not in splits:
-        raise no_training_split(root, splits)
+        raise no_training_split(root)
     return splits["train"]

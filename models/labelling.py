@@ -17,8 +17,9 @@ from foveate.models.folders import Classes, Sample, class_key
 
 class Labelling(NamedTuple):
     splits: dict[str, Classes]
-    boxes: Annotations = {}  # noqa: RUF012
-    sites: dict[Path, str] = {}  # noqa: RUF012  # a picture's subfolder or video
+    boxes: Annotations
+    sites: dict[Path, str]  # a picture's subfolder or video
+    test_folder: Path | None = None
 
 
 def _split_of(picture: Path, root: Path) -> str:
@@ -91,7 +92,9 @@ def _class_folders(
     classes = folders.find_classes(folder, scratch, is_nested := subfolders == "classes")
     keys = set(map(class_key, known))
     if known and not keys.issuperset(map(class_key, classes)):
-        inner = {class_key(e.name) for name in classes for e in folders.subfolders(folder / name)}
+        inner = {
+            class_key(e.name) for f in folders.subfolders(folder) for e in folders.subfolders(f)
+        }
         if is_nested := not keys.isdisjoint(inner):
             classes = folders.find_classes(folder, scratch, nested=True)
     elif not (known or subfolders) and (nested := _nested_names(classes, folder)):
@@ -123,16 +126,16 @@ def read(
         raise FoveateError(f"{boxes} does not exist.")
     if not folders.has_class_folders(root) and (boxes or annotations.label_files(root)):
         return _export(root, boxes or root)
-    splits, sites = {}, {}
-    for split, folder in folders.find_splits(root).items():
+    splits, sites, places = {}, {}, folders.find_splits(root)
+    for split, folder in places.items():
         if split in wanted:
             splits[split], found = _class_folders(folder, scratch, subfolders, known)
             sites.update(found)
     if not boxes:
-        return Labelling(splits, {}, sites)
+        return Labelling(splits, {}, sites, places.get("test"))
     drawn = _boxes(boxes, list(find_files(root)), root)
     nameless = {path: [box._replace(name=None) for box in found] for path, found in drawn.items()}
-    return Labelling(splits, nameless, sites)
+    return Labelling(splits, nameless, sites, places.get("test"))
 
 
 def evaluation_samples(

@@ -78,3 +78,10 @@ def test_a_checkpoint_saved_among_the_photos_is_not_a_class(tmp_path):
     (tmp_path / "model" / "checkpoint.json").touch()
     assert dataset.labelled(tmp_path, 0).labels == ["2", "10", "Grünfink"]
     assert len(dataset.unlabelled_paths(tmp_path, tmp_path)) == 12
+
+
+def test_a_test_split_need_not_be_labelled(tmp_path):
+    write_colours(tmp_path / "train", 4)
+    shutil.copytree(tmp_path / "train" / "2", tmp_path / "test")
+    (note,) = dataset.labelled(tmp_path, 0).notes
+    assert "two splits" in note

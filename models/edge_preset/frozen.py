@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from foveate.edge.errors import FoveateError
 from foveate.edge.progress import log
 from foveate.models import curves
 from foveate.models.cache import Table
@@ -69,6 +70,8 @@ def _fit_layout(
 
 def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -> Fitted:
     glance, focus, classifier, may_swap = encoders
+    if all(targets.chunk(chunk)["is_empty"].all() for chunk in targets.scored_chunks):
+        raise FoveateError("Next to none of the images shows anything. Add some with a subject.")
     is_detailed = (
         classifier == "fitted" and targets.cache.data.short_side >= layout.DETAILED_SHORT_SIDE
     )

@@ -65,7 +65,9 @@ def trace(model: WordsModel, lessons: Lessons) -> Trace:
         steps.append(model.head(index, lessons.embeddings, nothing, nothing, steps[-1].state))
     logits = torch.stack([step.logits for step in steps], 1)
     scores = torch.cat([step.stop for step in steps], 1).sigmoid()
-    columns = logits[:, -1].argmax(1), logits, scores, torch.ones_like(scores[:, 1:])
+    scales = torch.ones_like(scores[:, 1:])
+    whole = scales[..., None] * torch.tensor([0, 0, 1, 1])
+    columns = logits[:, -1].argmax(1), logits, scores, scales, whole
     return Trace.of(*(column.numpy() for column in columns))
 
 
