@@ -3,6 +3,7 @@
 import shlex
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
 from synthetic import burst, site
@@ -11,7 +12,8 @@ import foveate
 from foveate.calibrate import mistakes
 from foveate.calibrate.verdict import Estimate, adaptive_pays, estimate
 from foveate.edge.images import write_image
-from foveate.edge.runtime.geometry import Geometry
+from foveate.edge.outputs.drawing import TILE, annotate
+from foveate.edge.runtime.geometry import Box, Geometry
 from foveate.models.curves import Trace
 from foveate.models.default_tau import default_tau
 from foveate.models.folders import Sample
@@ -100,3 +102,15 @@ def test_eval_counts_classes_that_the_model_lacks(cli, bundle, photos, tmp_path)
     assert (found.images, found.unknown, found.majority) == (12, {"hog": 6}, 50)
     done = cli("eval", bundle, data)
     assert done.returncode == 0 and "hog" in done.stdout
+
+
+def test_tiles_keep_their_size_however_many_fixations_they_show(bundle):
+    frame = site(np.random.default_rng(0))
+    result = foveate.load(bundle).classify(frame, tau=0)
+
+    def shape(count):
+        looks = [Box(10, 10, 30, 30)] * count, [1.0] * count, [0.5] * (count + 1)
+        fields = dict(zip(("fixations", "scales", "stop_scores"), looks, strict=True))
+        return annotate(frame, msgspec.structs.replace(result, **fields), None, TILE).shape
+
+    assert shape(0) == shape(5) == shape(8)

@@ -162,3 +162,12 @@ def test_nothing_of_an_earlier_checkpoint_outlasts_retraining(
     foveate.train(photos, out, epochs=1, **offline.ENCODERS)
     assert [path.name for path in out.glob("*/*")] == ["curve.png"]
     assert not {"static", "labelled.png"} & {path.name for path in out.iterdir()}
+
+
+def test_a_released_checkpoint_answers_as_it_did(tmp_path, tiny_encoders):
+    """The figures are those of 01c7303, which trained it."""
+    recognizer = foveate.api.load_any(Path(__file__).parent / "released" / "checkpoint-1")
+    result = recognizer.classify(write_colours(tmp_path, 14) / "10" / "0.png", tau=1)
+    assert result.label == "10"
+    assert result.fixations[:3] == [(89, 29, 151, 91), (69, 9, 131, 71), (40, 0, 160, 120)]
+    assert result.stop_scores[:3] == pytest.approx([0.97624, 0.97764, 0.98110], abs=1e-4)
