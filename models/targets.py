@@ -35,7 +35,10 @@ class Targets:
         if self.labels is not None:
             # Halfway to equal classes: rare ones are heard, and common ones stay more likely.
             weights = self.labels.bincount(minlength=self.classes).clamp(min=1).float().rsqrt()
-            self.class_weights = weights / weights[self.labels].mean()
+            shown = self.labels if self.empty is None else self.labels[self.labels != self.empty]
+            self.class_weights = weights / weights[shown].mean()
+            if self.empty is not None:  # or empty frames, being common, would be given a name
+                self.class_weights[self.empty] = 1
 
     def __repr__(self) -> str:
         return f"Targets({self.taught})"

@@ -86,7 +86,7 @@ def _fit_fusion(fusion: Fusion, looks: Columns, epochs: int) -> None:
         batch = select(looks, torch.randperm(count)[:BATCH])
         logits = replay(fusion, batch).logits
         losses = -(F.log_softmax(logits, 2) * batch["probabilities"][:, None]).sum(2).mean(1)
-        gates = fusion.glance_gate, fusion.focus_gate, fusion.occupied
+        gates = fusion.glance_gate, fusion.focus_gate, fusion.glance_occupied, fusion.focus_occupied
         size = torch.cat([gate.weight for gate in gates], 1).square().sum()
         return (losses * batch["weight"]).mean() + 0.2 * size / count
 

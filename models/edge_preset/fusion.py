@@ -10,7 +10,7 @@ from foveate.models.edge_preset.policy import PLACE_CUES
 from foveate.models.layers import CERTAINTY_CUES, certainty
 
 LOOK_CUES = CERTAINTY_CUES + 1 + PLACE_CUES + 1
-SIGNS = 4  # that a frame is not empty
+SIGNS = 2  # that a frame is not empty
 STOP_CUES = CERTAINTY_CUES + LOOK_CUES + SIGNS + 3
 RULED_OUT, LEAST_PROBABILITY = 30.0, 1e-3  # no one look can veto a class
 
@@ -18,7 +18,9 @@ RULED_OUT, LEAST_PROBABILITY = 30.0, 1e-3  # no one look can veto a class
 class Evidence(NamedTuple):
     total: Tensor  # the weighted sum of the looks' log-probabilities
     weight: Tensor
-    signs: Tensor  # the glance's occupancy and presence; the crops' highest and mean presence
+    signs: (
+        Tensor  # the glance's occupancy and presence, and then the crops' highest and mean presence
+    )
 
 
 class Fused(NamedTuple):
@@ -31,18 +33,14 @@ class Fusion(nn.Module):
     is_empty: Tensor
     rarity: Tensor  # each class's weight in training
 
-    def __init__(
-        self, classes: int, empty_class: int | None, fixations: int, is_glance_weak: bool
-    ) -> None:
-        """A weak glance tells empty frames only at sites that it knows, so crops overrule it."""
+    def __init__(self, classes: int, empty_class: int | None, fixations: int) -> None:
         super().__init__()
-        self.is_glance_weak = is_glance_weak
         self.has_empty_class = empty_class is not None
         is_empty = torch.tensor([float(number == empty_class) for number in range(classes)])
         self.register_buffer("is_empty", is_empty, persistent=False)
         self.register_buffer("rarity", torch.ones(classes))
         self.glance_gate, self.focus_gate = nn.Linear(LOOK_CUES, 1), nn.Linear(LOOK_CUES, 1)
-        self.occupied = nn.Linear(SIGNS, 1)
+        self.glance_occupied, self.focus_occupied = nn.Linear(SIGNS, 1), nn.Linear(SIGNS, 1)
         self.occupied_bias = nn.Parameter(torch.zeros(fixations + 1))
         self.log_sharpness = nn.Parameter(torch.zeros(fixations + 1))
         self.detail_gate = nn.Parameter(torch.zeros(()))
@@ -55,7 +53,7 @@ class Fusion(nn.Module):
         (log_chances, presence), occupancy = self._read(tokens), (occupancy / 8).tanh() * 2
         cues = F.pad(torch.cat([certainty(log_chances), occupancy], 1), (0, PLACE_CUES + 1))
         weight = self.glance_gate(cues).exp()
-        signs = F.pad(torch.cat([occupancy, presence], 1), (0, 2))
+        signs = torch.cat([occupancy, presence], 1)
         return self._fused(0, Evidence(weight * log_chances, weight, signs), cues, 0 * weight)
 
     def add(
@@ -67,10 +65,9 @@ class Fusion(nn.Module):
         log_chances, presence = self._read(tokens)
         cues = torch.cat([certainty(log_chances), presence, place], 1)
         weight = (self.focus_gate(cues) + self.presence_power * (presence + 0.1).log()).exp()
-        glance, highest, mean = before.signs.split([2, 1, 1], 1)
-        mean = mean + (presence - mean) / step
-        glance = 0 * glance if self.is_glance_weak else glance
-        signs = torch.cat([glance, torch.maximum(highest, presence), mean], 1)
+        # The glance tells empty frames only at sites that it knows, so the crops overrule it.
+        highest, mean = before.signs.split(1, 1) if step > 1 else (presence, presence)
+        signs = torch.cat([torch.maximum(highest, presence), mean + (presence - mean) / step], 1)
         earlier = (before.total / before.weight).softmax(1)
         agreement = (earlier * log_chances.exp()).sum(1, keepdim=True)
         after = Evidence(before.total + weight * log_chances, before.weight + weight, signs)
@@ -88,7 +85,8 @@ class Fusion(nn.Module):
         logits = evidence.total * (self.log_sharpness[step].exp() / (evidence.weight + 0.25))
         logits = (logits - RULED_OUT * self.is_empty).log_softmax(1)
         if self.has_empty_class:
-            occupied = self.occupied(evidence.signs) + self.occupied_bias[step]
+            head = self.focus_occupied if step else self.glance_occupied
+            occupied = head(evidence.signs) + self.occupied_bias[step]
             named = (logits - F.softplus(-occupied)) * (1 - self.is_empty)
             logits = named - F.softplus(occupied) * self.is_empty
         chances = logits.exp()

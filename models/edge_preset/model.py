@@ -95,9 +95,7 @@ class EdgeModel(StepModel):
         self.detector = Detector(self.glancer.widths)
         self.focus = Focus(shape.focus_encoder, side, classes, pretrained)
         self.foveation = Foveation(side, *(shape.usual_scale * f for f in FOVEATED_SCALES))
-        self.fusion = Fusion(
-            len(spec.labels), shape.empty_class, geometry.max_fixations, self.glancer.is_small
-        )
+        self.fusion = Fusion(len(spec.labels), shape.empty_class, geometry.max_fixations)
         self.stops = StopHeads(geometry.max_fixations, STOP_CUES, spec.switches.early_exit)
 
     def glance(self, overview: Tensor, base: Tensor) -> Step:
