@@ -16,8 +16,11 @@ HIGHEST = 0.95  # beyond it a look is expected to add under a point, and any lea
 def default_tau(trace: Trace, costs: Sequence[float], budgets: dict[float, float]) -> float:
     """The lowest that loses almost nothing, or else keeps a budget, and that harms no class.
 
-    `budgets` maps costs to the top-1 that makes each enough; the last always is.
+    `budgets` maps costs to the top-1 that makes each enough; the last always is. With none,
+    there is no speed to defend, and noise in the trace is no reason to give up a look.
     """
+    if not budgets:
+        return HIGHEST
     right = np.array([trace.correct_at(tau) for tau in TAUS])
     top1 = 100 * right.mean(1)
     merit = (top1 + [curves.balanced(flags, trace.truth) for flags in right]) / 2
@@ -25,7 +28,7 @@ def default_tau(trace: Trace, costs: Sequence[float], budgets: dict[float, float
     best = chosen = int(np.argmax(merit >= merit[peak] - NEGLIGIBLE_POINTS))
     spent = np.array([curves.mean_cost(costs, trace.exits(tau)) for tau in TAUS])
     for budget, enough in budgets.items():
-        if spent[0] <= budget:  # which a glance as dear as the static network cannot keep
+        if spent[0] <= budget:
             chosen = min(int((spent <= budget).sum()) - 1, best)
             if top1[chosen] > enough:
                 break

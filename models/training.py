@@ -176,7 +176,7 @@ def _train_edge(
         cost / AMBITIOUS_SPEEDUP: top1 + max(1, KEPT_LEAD * lead),
         cost / MODEST_SPEEDUP: 0.0,
     }
-    adaptive = finish(fitted.model, trace, source, budgets, tested)
+    adaptive = finish(fitted.model, trace, source, {} if fitted.is_thorough else budgets, tested)
     if held_out is None or fine_tune:
         return Outcome(adaptive, static, [samples[row] for row in rows], source, data)
 

@@ -81,6 +81,7 @@ def test_the_default_tau_overspends_rather_than_lose_a_rare_class():
     common = np.isin(np.arange(400), range(115, 122))  # as many deer, as surely mistaken
     trace = trace_of(truth.astype(int), (truth | common).astype(int), stop_scores)
     assert default_tau(trace, [1, 2], budget) <= 0.31
+    assert default_tau(trace, [1, 2], {}) == 0.95
 
 
 def test_the_page_shows_only_mistakes_and_keeps_labels_as_text(tmp_path):

@@ -41,6 +41,7 @@ class Fitted(NamedTuple):
     static: StaticModel
     static_trace: Trace
     version: str
+    is_thorough: bool = False  # chosen for accuracy, at any cost
 
 
 def _fit_layout(
@@ -97,4 +98,5 @@ def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -
         second = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
         if curves.percent(second[1].correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
             model, trace, version = second
+            return Fitted(model, trace, static_model, rival, version, is_thorough=True)
     return Fitted(model, trace, static_model, rival, version)
