@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.models import overlap
+from foveate.models.dataset import first_few
 from foveate.models.grouping import FOLDS
 from foveate.models.training import CROSS_VALIDATED, Outcome
 
@@ -168,9 +169,8 @@ class Judgement:
             f"{data.labels[label]} ({sizes[label]} picture{'s' * (sizes[label] > 1)})"
             for label in sorted(label for label in data.unjudged if label is not None)
         ]
-        more = f" and {len(names) - NAMED_CLASSES} more" if len(names) > NAMED_CLASSES else ""
         unjudged = (
             f"Trained but not judged, with under {FOLDS} pictures or nearly all from one burst or "
-            f"place: {', '.join(names[:NAMED_CLASSES])}{more}."
+            f"place: {first_few(names, NAMED_CLASSES)}."
         )
         return [*[unjudged] * bool(names), *data.notes]

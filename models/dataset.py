@@ -173,7 +173,7 @@ def labelled(
     names = {box.name for drawn in found.boxes.values() for box in drawn if box.name}
     if lost := sorted(name for name in names if class_key(name) not in numbers):
         data.notes.append(
-            f"Not trained, since never a training picture's largest box: {_few(lost)}."
+            f"Not trained, since never a training picture's largest box: {first_few(lost)}."
         )
     for note in data.notes:
         log.warning("%s", note)
@@ -201,8 +201,9 @@ def unlabelled(
     return _dataset(labels, label_ids, samples, [], [], known, sites, seed)
 
 
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def _copies_note(pairs: list[tuple[Path, Path]], across: str) -> list[str]:
@@ -211,7 +212,7 @@ def _copies_note(pairs: list[tuple[Path, Path]], across: str) -> list[str]:
         return bool(np.abs(one.astype(int) - other).max() <= COPY_LEVELS)
 
     named = [f"{one} = {other}" for one, other in filter(is_copy, pairs[:MOST_COPIES])]
-    return [f"The same picture is in two {across}: {_few(named)}."] if named else []
+    return [f"The same picture is in two {across}: {first_few(named)}."] if named else []
 
 
 def _dataset(

@@ -43,9 +43,9 @@ def _show(report: str, out: Path, runs_as_it_is: bool = False) -> None:
     for line in report.splitlines():
         output.say(line.rstrip())
     if report:
-        runs = f" `foveate run {shlex.quote(str(out))} SOURCE` runs it here." * runs_as_it_is
-        bundles = " `foveate quantize` bundles it." * runs_as_it_is
-        output.note(f"Saved {out}, with its report.{runs}{bundles}")
+        run = f"foveate run {shlex.quote(str(out))} SOURCE"
+        uses = f" `{run}` runs it here. `foveate quantize` bundles it." if runs_as_it_is else ""
+        output.note(f"Saved {out}, with its report.{uses}")
 
 
 def train(

@@ -95,8 +95,7 @@ def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -
     top1, theirs = curves.percent(trace.correct[:, -1]), curves.percent(rival.correct)
     if wide and may_swap and top1 < max(POOR_TOP1, theirs - WORTHWHILE_POINTS):
         log.info("That model is often wrong on held-out pictures. Trying a more thorough one.")
-        second = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
-        if curves.percent(second[1].correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
-            model, trace, version = second
-            return Fitted(model, trace, static_model, rival, version, is_thorough=True)
+        thorough, answers, its_version = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
+        if curves.percent(answers.correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
+            return Fitted(thorough, answers, static_model, rival, its_version, is_thorough=True)
     return Fitted(model, trace, static_model, rival, version)
