@@ -32,8 +32,9 @@ GLANCE_ENCODER = default.GLANCE_ENCODER
 FOCUS_ENCODER = "vit_small_patch14_dinov2.lvd142m"
 EDGE_EPOCHS = 12
 # How many times cheaper than the static network the default tau is: the first where that
-# keeps most of the model's lead over it, else the second. Both allow for the estimate's error.
-AMBITIOUS_SPEEDUP, MODEST_SPEEDUP = 4.3, 2.1
+# keeps most of the model's lead over it, else the second. Both allow for the estimate's error,
+# since new pictures may take a quarter more fixations.
+AMBITIOUS_SPEEDUP, MODEST_SPEEDUP = 4.3, 2.5
 KEPT_LEAD = 2 / 3
 CROSS_VALIDATED, HELD_OUT = "training images, out of fold", "held-out images"
 

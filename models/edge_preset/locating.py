@@ -25,6 +25,7 @@ OUTLINE, CORE, RIVAL = 0.35, 0.6, 0.75  # as shares of the highest peak
 SMALL_CORE, ZOOM_CELLS, ZOOM_PIXELS = 2.3, 4, 140  # below so many cells, subjects are read closely
 CHANGE_TRUST = 2.0
 OWN_CLASS = -1
+Squares = list[list[float]]  # x, y, side and class
 
 
 class Blob(NamedTuple):
@@ -67,7 +68,7 @@ def square_at(frame: Image, x: float, y: float, side: float) -> Box:
     return Geometry((1, 1), base_side=1.0).place(frame, Aim(u, v, side / min(height, width)))
 
 
-def _drawn(frame: Image, subjects: list[Subject]) -> list[list[float]]:
+def _drawn(frame: Image, subjects: list[Subject]) -> Squares:
     height, width = frame.shape[:2]
     squares = []
     for (x0, y0, x1, y1), label in subjects:
@@ -76,67 +77,71 @@ def _drawn(frame: Image, subjects: list[Subject]) -> list[list[float]]:
     return sorted(squares, key=lambda square: -square[2])[:MOST_DRAWN]
 
 
-def locate(survey: Survey, targets: Targets) -> Table:
-    """`subjects` is [images, fits, subjects, (x, y, side, class)]. A side of 0 is padding."""
-    cache, data, shape = targets.cache, targets.cache.data, survey.model.spec.shape
-    assert isinstance(shape, EdgeShape)
-    multiple = hub.patch_size(shape.glance_encoder)
-    zoom = Geometry((1, 1), crop_size=round(ZOOM_PIXELS / multiple) * multiple)
-    encoder = Backbone(shape.glance_encoder, (zoom.crop_size,) * 2, "last", True, False).to(
-        cache.device
-    )
+class Outliner:
+    """Turns the peaks of attention into squares. Small subjects are read again more closely."""
 
-    first = survey.attended.leading()["where"][:, FINAL].float()
-    shown = first[~targets.leading(len(first))["is_empty"]]
-    cores = [blobs((where - where.median()).cpu().numpy(), CORE)[0].side for where in shown]
-    is_small = np.median(cores) < SMALL_CORE
+    def __init__(self, survey: Survey, targets: Targets) -> None:
+        self._probes, self._cache, shape = survey.probes, targets.cache, survey.model.spec.shape
+        assert isinstance(shape, EdgeShape)
+        multiple = hub.patch_size(shape.glance_encoder)
+        side = round(ZOOM_PIXELS / multiple) * multiple
+        self._zoom = Geometry((1, 1), crop_size=side)
+        self._encoder = Backbone(shape.glance_encoder, (side, side), "last", True, False)
+        self._encoder.to(self._cache.device)
+        first = survey.attended.leading()["where"][:, FINAL].float()
+        shown = first[~targets.leading(len(first))["is_empty"]]
+        cores = [blobs((where - where.median()).cpu().numpy(), CORE)[0].side for where in shown]
+        self._is_small = np.median(cores) < SMALL_CORE
 
-    def found_in(frame: Image, maps: Tensor, change: np.ndarray | None) -> list[list[list[float]]]:
+    def squares(self, frame: Image, maps: Tensor, change: np.ndarray | None) -> list[Squares]:
+        """For each fit's map."""
         (height, width), (_, rows, columns) = frame.shape[:2], maps.shape
         across, down, usual = width / columns, height / rows, maps.flatten(1).median(1).values
         if change is not None:
             moved = (change_map(torch.from_numpy(change), rows, columns).to(maps) + 0.02).log()
             maps = maps + CHANGE_TRUST * (moved - moved.median())
-        coarse = [
-            blobs(m.cpu().numpy(), CORE if is_small else OUTLINE)
-            for m in maps - usual[:, None, None]
+        level, cell = CORE if self._is_small else OUTLINE, max(across, down)
+        found = [blobs(m.cpu().numpy(), level) for m in maps - usual[:, None, None]]
+        if self._is_small:
+            found = self._closer(frame, found, usual, across, down)
+        else:
+            found = [
+                [b._replace(x=b.x * across, y=b.y * down, side=b.side * cell) for b in each]
+                for each in found
+            ]
+        return [
+            [[b.x / width, b.y / height, b.side / min(height, width), OWN_CLASS] for b in each]
+            for each in found
         ]
-        # The fits mostly agree, and then share the closer look.
-        peaks = {blob.peak for each in coarse if is_small for blob in each}
+
+    def _closer(
+        self, frame: Image, coarse: list[list[Blob]], usual: Tensor, across: float, down: float
+    ) -> list[list[Blob]]:
+        """In pixels. The fits mostly agree, and then share the closer look."""
         side = ZOOM_CELLS * max(across, down)
         windows = {
-            (x, y): square_at(frame, (x + 0.5) * across, (y + 0.5) * down, side) for x, y in peaks
+            (x, y): square_at(frame, (x + 0.5) * across, (y + 0.5) * down, side)
+            for x, y in {blob.peak for each in coarse for blob in each}
         }
-        cells = {}
-        if windows:
-            crops = np.stack([zoom.cut(frame, window) for window in windows.values()])
-            with precision(cache, encoder):
-                _, (level,) = encoder.backbone(torch.from_numpy(crops).to(cache.device))
-            cells = dict(zip(windows, cells_of(level.float()), strict=True))
+        crops = np.stack([self._zoom.cut(frame, window) for window in windows.values()])
+        with precision(self._cache, self._encoder):
+            _, (level,) = self._encoder.backbone(torch.from_numpy(crops).to(self._cache.device))
+        cells = dict(zip(windows, cells_of(level.float()), strict=True))
 
         def closer(blob: Blob, fit: int) -> Blob:
-            heights = survey.probes[fit](cells[blob.peak])[..., 0] - usual[fit]
+            heights = self._probes[fit](cells[blob.peak])[..., 0] - usual[fit]
             fine, window = blobs(heights.cpu().numpy(), CORE)[0], windows[blob.peak]
             cell = window.side / len(heights)
             return fine._replace(
                 x=window.x0 + fine.x * cell, y=window.y0 + fine.y * cell, side=fine.side * cell
             )
 
-        def in_pixels(each: list[Blob], fit: int) -> list[Blob]:
-            if is_small:
-                return _highest([closer(blob, fit) for blob in each])
-            return [
-                b._replace(x=b.x * across, y=b.y * down, side=b.side * max(across, down))
-                for b in each
-            ]
+        return [_highest([closer(blob, fit) for blob in each]) for fit, each in enumerate(coarse)]
 
-        return [
-            [
-                [b.x / width, b.y / height, b.side / min(height, width), OWN_CLASS]
-                for b in in_pixels(each, fit)
-            ]
-            for fit, each in enumerate(coarse)
-        ]
+
+def locate(survey: Survey, targets: Targets) -> Table:
+    """`subjects` is [images, fits, subjects, (x, y, side, class)]. A side of 0 is padding."""
+    cache, data, outliner = targets.cache, targets.cache.data, Outliner(survey, targets)
 
     def compute(frames: list[Image], known: Columns) -> Columns:
         subjects = torch.zeros(len(frames), FITS, MOST_DRAWN, 4)
@@ -147,7 +152,7 @@ def locate(survey: Survey, targets: Targets) -> Table:
             if (path := data.samples[row].path) in data.subjects:
                 each = [_drawn(frame, data.subjects[path])] * FITS
             else:
-                each = found_in(frame, known["where"][index], data.changes.get(path))
+                each = outliner.squares(frame, known["where"][index], data.changes.get(path))
             for fit, squares in enumerate(each):
                 subjects[index, fit, : len(squares)] = torch.tensor(squares, dtype=torch.float)
         shorter = [[min(f.shape[:2]) / side for side in f.shape[1::-1]] for f in frames]
