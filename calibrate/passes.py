@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from foveate.edge.camera import Camera
 from foveate.edge.control.budget import Budget
 from foveate.edge.errors import FoveateError
 from foveate.edge.listener import Listener
 from foveate.edge.loop import Loop
-from foveate.edge.outputs.dispatch import Dispatch, Outputs
+from foveate.edge.outputs.dispatch import Dispatch
+from foveate.edge.outputs.settings import Outputs
 from foveate.edge.records import Event, FrameResult
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Frame
@@ -119,7 +121,7 @@ def evaluate_video(
     known = read_passes(passes or video.with_name(FILE), video)
     match([], known, recognizer, 0)  # an unknown kind is refused before the video is played
     source, tally = open_source(str(video), every_frame=True), Counts()
-    with Loop(recognizer, source, Budget(), tau) as loop:
+    with Loop([Camera(recognizer, source, tau=tau)], Budget()) as loop:
         loop.listen(tally)
         loop.listen(Dispatch(loop, Outputs(snapshots=report)))
         visits = [msgspec.structs.replace(event) for event in loop.events()]  # without pictures

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from foveate.calibrate.footprint import Stopwatch
+from foveate.edge.camera import Camera
 from foveate.edge.control.budget import Budget
 from foveate.edge.images import Image
 from foveate.edge.loop import Loop
@@ -54,7 +55,7 @@ def _loop_cost(recognizer: Recognizer, video: Path) -> VideoBenchmark:
         return frame
 
     source.next = next_frame  # type: ignore[method-assign]
-    with Loop(timed, source, Budget()) as loop:
+    with Loop([Camera(timed, source)], Budget()) as loop:
         started, stopwatch.seconds = time.process_time(), 0.0
         visits = sum(1 for _ in loop.events())
         seconds = time.process_time() - started - decoding_s

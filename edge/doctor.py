@@ -7,19 +7,21 @@ import shutil
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from foveate.edge.control.channel import ask
+from foveate.edge.control.advice import SHARING
+from foveate.edge.control.channel import in_words, running
 from foveate.edge.errors import FoveateError
 from foveate.edge.observer import profile
-from foveate.edge.records import Finding, Status
+from foveate.edge.records import UNNAMED, CameraStatus, Finding
 from foveate.edge.runtime.bundle import open_bundle
 from foveate.edge.runtime.recognizer import Recognizer
+from foveate.edge.secrets import without_secrets
 from foveate.edge.sources.drivers import has_gstreamer
 from foveate.edge.sources.frames import Frame
 from foveate.edge.sources.opening import open_source
@@ -76,21 +78,27 @@ def _precision(folder: Path, name: str) -> Iterator[Finding]:
     yield Finding(name, timing(Recognizer.from_bundle(folder, precision=name)))
 
 
-def _camera(source: str, running: Status | None) -> Iterator[Finding]:
-    if running and running.camera == "up":  # it cannot be opened twice
-        yield Finding("camera", f"{running.source}: the running loop gets {running.fps:.1f} fps")
-        return
-    if running:
-        raise FoveateError(f"{running.source}: {running.camera_fault or 'no frame yet'}.")
+def _title(camera: str) -> str:
+    return camera if camera == UNNAMED else f"camera {camera}"
+
+
+def _running_camera(camera: CameraStatus, name: str) -> Iterator[Finding]:
+    """It cannot be opened twice."""
+    if camera.connection in ("starting", "down"):
+        raise FoveateError(f"{camera.source}: {camera.fault or 'no frame yet'}.")
+    yield Finding(name, f"{camera.source}: the running loop gets {camera.fps:.1f} fps")
+
+
+def _camera(source: str, name: str) -> Iterator[Finding]:
     patience = time.monotonic() + CAMERA_S
     with contextlib.closing(open_source(source, wait=True)) as camera:
         while not isinstance(frame := camera.next(0, threading.Event()), Frame):
             if frame is None or frame.fault or time.monotonic() > patience:
                 raise FoveateError(f"{camera.name}: {(frame and frame.fault) or 'no frame came'}.")
-    yield Finding("camera", "{} gives {}x{}".format(camera.name, *frame.image.shape[1::-1]))
+    yield Finding(name, "{} gives {}x{}".format(camera.name, *frame.image.shape[1::-1]))
 
 
-def _sensors(board: Board, running: Status | None) -> Iterator[Finding]:
+def _sensors(board: Board, is_running: bool) -> Iterator[Finding]:
     meter, readings = find_meter(sysroot(), board), []
     if meter.source == "estimated":
         fix = "Check a power budget against a meter. On a Pi 5, join the group `video`."
@@ -101,7 +109,9 @@ def _sensors(board: Board, running: Status | None) -> Iterator[Finding]:
             time.sleep(meter.period_s)
         if not (watts := [reading for reading in readings if reading]):
             raise FoveateError("The power sensor cannot be read.")
-        state = "with the loop running" if running else "idle, which no power budget can go under"
+        state = (
+            "with the loop running" if is_running else "idle, which no power budget can go under"
+        )
         yield Finding("power", f"{statistics.fmean(watts):.1f} W {state}")
     thermal = Thermal(sysroot(), board)
     celsius = thermal.temperature_c()
@@ -136,12 +146,12 @@ def _resources(board: Board) -> Iterator[Finding]:
         yield Finding("disk", f"{free_mb / 1000:.1f} GB free")
 
 
-def examine(bundle: Path | None, source: str | None) -> Iterator[Finding]:
-    """With a `bundle`, each of its precisions is checked and timed too."""
-    board, running = detect(sysroot()), None
-    if source is None:
-        with contextlib.suppress(FoveateError):
-            running = ask({})[0]
+def examine(bundle: Path | None, sources: Mapping[str, str]) -> Iterator[Finding]:
+    """With a `bundle`, each of its precisions is checked and timed too.
+
+    `sources` are by their cameras' names. With none, the running loops' cameras are checked.
+    """
+    board, loops = detect(sysroot()), running()
 
     def checked(
         name: str, check: Callable, *given: object, fix: str, needed: bool = True
@@ -152,7 +162,8 @@ def examine(bundle: Path | None, source: str | None) -> Iterator[Finding]:
             yield Finding(name, str(error), "fault" if needed else "warning", fix)
 
     yield from _versions(board)
-    yield from checked("power", _sensors, board, running, fix="Make its files under /sys readable.")
+    fix = "Make its files under /sys readable."
+    yield from checked("power", _sensors, board, bool(loops), fix=fix)
     yield from checked(
         "tensorrt", _tensorrt, board, fix="Install nvidia-jetpack, and join `video`."
     )
@@ -160,10 +171,20 @@ def examine(bundle: Path | None, source: str | None) -> Iterator[Finding]:
         if not variant.reserve:
             fix = "Quantize again for this board. Until then a safer precision is used, if any."
             yield from checked(variant.name, _precision, bundle, variant.name, fix=fix)
-    needed, source = (
-        bool(source or running or board is not GENERIC),
-        source or usual_camera(sysroot(), board),
-    )
     fix = "Check the cable or the address. --source names another camera."
-    yield from checked("camera", _camera, source, running, fix=fix, needed=needed)
+    in_use = [camera for status in loops.values() for camera in status.cameras]
+    for name, source in sources.items():
+        shown = without_secrets(source)
+        same = [one for one in in_use if one.source in (shown, f"camera {shown}")]
+        check, given = (_running_camera, same[0]) if same else (_camera, source)
+        yield from checked(_title(name), check, given, _title(name), fix=fix)
+    for camera in () if sources else in_use:
+        yield from checked(
+            _title(camera.name), _running_camera, camera, _title(camera.name), fix=fix
+        )
+    if not (sources or loops):
+        usual = usual_camera(sysroot(), board)
+        yield from checked(UNNAMED, _camera, usual, UNNAMED, fix=fix, needed=board is not GENERIC)
+    if len(loops) > 1:
+        yield Finding("loops", "; ".join(in_words(loops)), "warning", SHARING)
     yield from _resources(board)

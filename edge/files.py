@@ -71,6 +71,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foveate"
 
 
+def bundle_of_cameras(name: str) -> str:
+    """The folder in a board's release for a bundle that the config gives to some cameras."""
+    return f"bundle-{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}"
+
+
 def checksum(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

@@ -16,6 +16,9 @@ class Listener:
     def event(self, event: Event) -> None:
         pass
 
+    def arrival(self, event: Event) -> None:
+        """An object has been named. Its visit, with the same id, comes to `event` at its end."""
+
     def beat(self) -> None:
         """The loop is alive. Called at least twice a second while it waits, even for a camera."""
 

@@ -1,88 +1,90 @@
-"""What a board has once: one model, one controller and one budget, serving its camera."""
+"""What a board has once: its models, one controller and one budget, serving every camera."""
 
 import itertools
 import math
-import statistics
+import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-
-import msgspec
 
 from foveate.edge.camera import Camera
 from foveate.edge.control.budget import Budget
 from foveate.edge.control.channel import Changes
-from foveate.edge.control.controller import Controller, Spent
-from foveate.edge.control.instructions import Instructions
-from foveate.edge.control.plant import PowerModel
+from foveate.edge.control.effort import Effort
+from foveate.edge.errors import FoveateError
+from foveate.edge.feeds import Feeds
+from foveate.edge.governor import Governor
 from foveate.edge.images import Image
 from foveate.edge.listener import Listener
-from foveate.edge.observer import Observer, Work, profile
-from foveate.edge.records import Event, FrameResult, PowerSource, Status
-from foveate.edge.runtime.recognizer import Recognizer, check_tau
-from foveate.edge.sources.frames import Frame, Pause, Source
-from foveate.edge.telemetry.monitor import Monitor
-from foveate.edge.telemetry.power_modes import fitting_mode
-from foveate.edge.tracking.visits import Reporting
-
-LOADING_S = 0.5
+from foveate.edge.masks import Mask, read_masks, save_masks
+from foveate.edge.observer import Observer, profile_each
+from foveate.edge.progress import log
+from foveate.edge.records import Event, FrameResult, Status
+from foveate.edge.sources.frames import Frame, Pause
+from foveate.edge.tally import Tally, as_one_camera
+from foveate.edge.tracking.watcher import Watcher
 
 
 class Loop:
     """Iterate over it for results, or over `events()`.
 
-    `stop`, `change_budget` and `status` suit any thread.
+    `stop`, `change_budget`, `draw_masks` and `status` suit any thread.
     """
 
     def __init__(
         self,
-        recognizer: Recognizer,
-        source: Source,
+        cameras: Sequence[Camera],
         budget: Budget,
-        tau: float | None = None,
-        reuse: bool = True,
         duration_s: float | None = None,
         state_folder: Path | None = None,
-        reporting: Reporting | None = None,
         configs: Mapping[str, Path] | None = None,
+        masks_file: Path | None = None,
     ) -> None:
         """With a `state_folder`, live changes of the budget outlast the process.
 
         `configs` gives the file for each field of `budget` that comes from one.
         """
-        self.recognizer, self.source, self._duration_s = recognizer, source, duration_s
-        self.camera = Camera(source, recognizer, reporting or Reporting(), reuse)
-        self.state_folder = state_folder
-        self._instructions = Instructions(budget, configs or {}, state_folder)
-        tau, costs = tau and check_tau(tau), profile(recognizer.steps)
-        self._monitor = Monitor(lambda: time.process_time() + source.cpu_s)
-        board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
-        power = PowerModel(board.idle_w, board.core_w * recognizer.threads, known=estimated)
-        # A sensor still shows the work of loading, which must not be taken for the floor.
-        power.work(LOADING_S, duty=not estimated)
-        fixations = recognizer.steps.geometry.max_fixations
-        self.controller = Controller(
-            recognizer.table, fixations, costs, power, source.period_s, tau
-        )
-        self._observer = Observer(recognizer.steps, self.controller)
+        self.cameras, self._running = list(cameras), list(cameras)
+        self._duration_s, self.state_folder, self.masks_file = duration_s, state_folder, masks_file
+        drawn = read_masks(masks_file)
+        for camera in cameras:
+            camera.masks = drawn.get(camera.identity, [])
+            if camera.masks:
+                log.info("%s keeps the masks that were drawn in the live view.", camera.title)
+        costs = profile_each(cameras)
+        self._governor = Governor(costs, budget, configs or {}, state_folder)
+        self.controller = self._governor.controller
         self._stop, self._lock = threading.Event(), threading.Lock()
+        self._feeds = Feeds(cameras, self._stop)
+        self._observer = Observer(self.controller, costs, self._feeds.wake)
         self._listeners: list[Listener] = []
-        self.cleanup = ExitStack()  # is unwound last, once the camera and the outputs are closed
-        self._ends = math.inf
+        self.cleanup = ExitStack()  # is unwound last, once the cameras and the outputs are closed
+        self._tally, self._ends = Tally(), math.inf
+        self._latest: Frame | None = None
+        self._effort = Effort(lambda: self._feeds.cpu_s)
         self.view: str | None = None
         self.view_token: str | None = None
-        self.incomplete = False  # an output could not be written, or lost part of a finite job
-        self._watts: float | None = None
-        self._sensed = time.monotonic()
-        self._apply_budget()
+        self.history: Path | None = None
+        self.incomplete = False  # a camera or an output failed, or part of a finite job was lost
 
     @property
     def image(self) -> Image:
         """The frame of the latest result."""
-        assert self.camera.latest is not None
-        return self.camera.latest[1].image
+        assert self._latest is not None
+        return self._latest.image
+
+    @property
+    def budget(self) -> Budget:
+        return self._governor.budget
+
+    def camera(self, name: str) -> Camera:
+        for camera in self.cameras:
+            if camera.name == name:
+                return camera
+        raise FoveateError(f"There is no camera {name!r}.")
 
     def listen(self, listener: Listener) -> None:
         self._listeners.append(listener)
@@ -95,10 +97,10 @@ class Loop:
         with self.cleanup as steps:  # in reverse, and each even if another fails
             for listener in self._listeners:
                 steps.callback(listener.close)
-            steps.callback(self._monitor.close)
-            steps.callback(self.source.close)
+            steps.callback(self._governor.close)
+            steps.callback(self._feeds.close)
             steps.callback(self._observer.close)
-            self._announce(self.camera.finish())
+            self._finish()
 
     def stop(self) -> None:
         self._stop.set()
@@ -106,170 +108,138 @@ class Loop:
     def change_budget(self, changes: Changes) -> None:
         """Keys are fields of `Budget`, and None clears a limit."""
         with self._lock:
-            self._instructions.change(changes)
-            self._apply_budget()
+            self._governor.instructions.change(changes)
+            self._governor.apply_budget()
 
     def restore_configured_budget(self) -> None:
         """Its config has been deployed anew, and so overrules what was changed before."""
         with self._lock:
-            self._instructions.restore_configured()
-            self._apply_budget()
+            self._governor.instructions.restore_configured()
+            self._governor.apply_budget()
 
-    def _apply_budget(self) -> None:
-        self.budget = self._instructions.budget()
-        max_temp_c = self.budget.max_temp_c or self._monitor.board.default_max_temp_c
-        self.controller.set_budget(self.budget.changed({"max_temp_c": max_temp_c}))
+    def draw_masks(self, camera: Camera, masks: list[Mask]) -> None:
+        """They replace those that were drawn before, and add to the configured ones."""
+        with self._lock:
+            save_masks(self.masks_file, camera.identity, masks)
+            camera.masks = masks
 
     def __iter__(self) -> Iterator[FrameResult]:
         return (news for news in self._run() if isinstance(news, FrameResult))
 
-    def events(self) -> Iterator[Event]:
-        """Runs the loop, and gives its visits and the camera's outages."""
-        return (news for news in self._run() if isinstance(news, Event))
+    def events(self, arrivals: bool = False) -> Iterator[Event]:
+        """Runs the loop, and gives its visits and the cameras' outages."""
+        events = (news for news in self._run() if isinstance(news, Event))
+        return (event for event in events if arrivals or event.event != "arrival")
 
     def _run(self) -> Iterator[FrameResult | Event]:
-        ended, cpu_s = time.monotonic(), time.thread_time()
-        self._ends = min(self._ends, ended + (self._duration_s or math.inf))
-        while not self._stop.is_set() and time.monotonic() < self._ends:
-            fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
-            interval_s = self.controller.settings.interval_s
-            # Half a period early, so that the nearest frame is taken, not always a later one.
-            paced = self.camera.captured + interval_s - self.source.period_s / 2
-            paced = paced if interval_s else -math.inf
-            if (frame := self.source.next(max(fresh_since, paced), self._stop)) is None:
-                break
+        self._effort.restart()
+        self._ends = min(self._ends, time.monotonic() + (self._duration_s or math.inf))
+        while self._running and not self._stop.is_set() and time.monotonic() < self._ends:
+            for camera in self._running:
+                if not (camera.frame or camera in self._feeds.asked):
+                    self._feeds.ask(camera, self._governor.not_before(camera))
+            delivery = self._feeds.take()
             for listener in self._listeners:
                 listener.beat()
-            if isinstance(frame, Pause):
-                if frame.fault:
-                    yield from self._announce(self._lose_camera(frame.fault))
-                    ended = time.monotonic()  # an outage earns the budgets no credit
-                continue
-            if self.camera.is_another_scene(frame):
-                self._name_the_last()
-                yield from self._announce(self.camera.cut_to(frame))
-            if self.camera.number < 0:  # not sooner, since a release on trial may lack its camera
-                with self._lock:
-                    self._instructions.forget_the_overruled()
-            result, events = self._process(frame, ended, 1000 * (time.thread_time() - cpu_s))
-            ended, cpu_s = time.monotonic(), time.thread_time()
-            for listener in self._listeners:
-                listener.frame(result, frame)
-            yield from self._announce(events)
-            yield result
-        if not self._stop.is_set():
-            self._name_the_last()
-        yield from self._announce(self.camera.finish())
+            if delivery:
+                yield from self._announce(self._receive(*delivery))
+            self._observe(delivery[0].frame if delivery else None)
+            for camera in self._running:
+                if (frame := camera.frame) and not self._observer.is_busy_with(camera):
+                    result, events = self._conclude(camera, frame)
+                    for listener in self._listeners:
+                        listener.frame(result, frame)
+                    yield from self._announce(events)
+                    yield result
+        for camera in () if self._stop.is_set() else self._running:
+            self._name_the_last(camera)
+        yield from self._finish()
 
-    def _name_the_last(self) -> None:
-        """An object in a file's last frames still gets its name."""
-        self._observer.serve(self.camera.watcher.last_subjects, time.monotonic(), math.inf)
+    def _finish(self) -> list[Event]:
+        return self._announce([event for camera in self.cameras for event in camera.finish()])
 
     def _announce(self, events: list[Event]) -> list[Event]:
         for event, listener in itertools.product(events, self._listeners):
-            listener.event(event)
+            (listener.arrival if event.event == "arrival" else listener.event)(event)
         return events
 
-    def _lose_camera(self, fault: str) -> list[Event]:
+    def _receive(self, camera: Camera, item: Frame | Pause | Exception | None) -> list[Event]:
+        if isinstance(item, Frame):
+            return self._see(camera, item)
+        if isinstance(item, Pause):
+            return self._lose(camera, item.fault) if item.fault else []
+        if item is None and self._stop.is_set():
+            return []
+        self._running.remove(camera)
+        if item is None:
+            self._name_the_last(camera)
+            return camera.end()
+        if not (isinstance(item, FoveateError) and self._running):
+            raise item
+        self.incomplete = True
+        return self._lose(camera, str(item).rstrip("."), for_good=True)
+
+    def _see(self, camera: Camera, frame: Frame) -> list[Event]:
+        events = []
+        if camera.is_another_scene(frame):
+            self._name_the_last(camera)
+            events = camera.cut_to(frame)
+        if self._latest is None:  # not sooner, since a release on trial may lack its camera
+            with self._lock:
+                self._governor.instructions.forget_the_overruled()
+        with self._effort:
+            camera.see(frame)
+        return events
+
+    def _lose(self, camera: Camera, fault: str, for_good: bool = False) -> list[Event]:
         with self._lock:
-            self._sense(time.monotonic())
-            return self.camera.go_down(fault)
+            self._governor.sense()
+            events = camera.go_down(fault, for_good)
+            if not any(other.latest for other in self._running):
+                self._tally.forget()
+                self._effort.restart()  # an outage earns the budgets no credit
+        return events
 
-    def _observe(self, frame: Frame) -> Work:
-        """While objects are tracked, no observation may hold up the next frame."""
-        deadline_s = (self.budget.deadline_ms or math.inf) / 1000
-        until = frame.captured + min(self.source.period_s, deadline_s)
-        subjects = self.camera.watcher.subjects
-        return self._observer.serve(
-            subjects, frame.captured, math.inf if self.camera.may_wait else until
-        )
+    def _name_the_last(self, camera: Camera) -> None:
+        """An object in a file's last frames still gets its name."""
+        self._observer.serve([camera], Watcher.last_subjects, math.inf)
 
-    def _process(
-        self, frame: Frame, last_ended: float, other_ms: float
-    ) -> tuple[FrameResult, list[Event]]:
-        camera, controller, settings = self.camera, self.controller, self.controller.settings
-        started = time.perf_counter()
-        camera.see(frame)
-        work = self._observe(frame)
-        events = camera.events(camera.watcher.conclude(self._observer.is_owed))
-        answer, objects = camera.answer(), camera.objects(frame, self._observer)
-        reason = self._observer.stop_reason(answer)
-        latency_ms = 1000 * (time.perf_counter() - started)
-        fields = msgspec.structs.asdict(camera.describe(answer))
-        fields.update(time=time.time(), stop_reason=reason, tau=settings.tau, latency_ms=latency_ms)
-        now = time.monotonic()
-        spent = Spent(
-            interval_s=now - last_ended,
-            latency_ms=latency_ms + work.background_ms,
-            other_ms=other_ms,
-            glance_ms=statistics.fmean(work.glances_ms) if work.glances_ms else None,
-            fixations_ms=work.fixations_ms,
-            first_score=work.first_score,
-            cut_short=work.refusal is not None or camera.watcher.is_tracking,
-        )
+    def _observe(self, newest: Frame | None) -> None:
+        """No observation may hold up a frame that would be lost by waiting."""
+        running, deadline_s = self._running, (self.budget.deadline_ms or math.inf) / 1000
+        until = newest.captured if newest else time.monotonic()
+        until += min(self.controller.period_s, deadline_s)
+        if all(c.source.every_frame or (len(running) == 1 and c.may_wait) for c in running):
+            until = math.inf
+        self._governor.set_taus()
+        if watching := [c for c in running if c.frame or (c.latest and not c.may_wait)]:
+            with self._effort:
+                self._observer.serve(watching, Watcher.subjects, until)
+
+    def _conclude(self, camera: Camera, frame: Frame) -> tuple[FrameResult, list[Event]]:
+        ruling, is_cut_short = self.controller.settings.ruling, camera.is_cut_short
+        with self._effort:
+            fields, events = camera.conclude(frame, partial(self._observer.is_owed, camera))
+        ruling = ruling or ("deadline" if fields["stop_reason"] == "deadline" else None)
         with self._lock:
-            controller.period_s = self.source.period_s  # a camera's is only known as it runs
-            controller.record(spent)
-            self._sense(now)
-            power_w, power_source = self._power()
-            result = FrameResult(
-                **fields,
-                camera=camera.name,
-                frame=frame.number,
-                state=camera.watcher.state,
-                objects=objects,
-                age_ms=1000 * (now - frame.captured),
-                dropped=frame.number - camera.number - 1,
-                reused=not work.has_glanced_for(answer),
-                new_fixations=len(work.fixations_ms),
-                power_w=power_w,
-                power_source=power_source,
-                temperature_c=self._monitor.temperature_c,
-                budget=self.budget,
-                ruling=settings.ruling or ("deadline" if reason == "deadline" else None),
-            )
-            events += camera.record(result, frame)
-        return result, events
-
-    def _sense(self, now: float) -> None:
-        if reading := self._monitor.take():
-            self.controller.sense(now - self._sensed, *reading)
-            self._watts, self._sensed = reading.watts, now
-
-    def _power(self) -> tuple[float, PowerSource]:
-        if self._watts is None:
-            return self.controller.power.watts(), "estimated"
-        return self._watts, self._monitor.meter.source
+            self._governor.record(self._effort, self._observer.take_work(), is_cut_short)
+            result = FrameResult(**fields, **self._governor.readings(), ruling=ruling)
+            self._tally.add(result)
+            self._latest = frame
+            return result, events + camera.record(result, frame)
 
     def status(self) -> Status:
-        controller, monitor, camera = self.controller, self._monitor, self.camera
         with self._lock:
-            settings, budget, (power_w, power_source) = (
-                controller.settings,
-                self.budget,
-                self._power(),
-            )
-            suggested = fitting_mode(monitor.modes, budget.power_w) if budget.power_w else None
-            return Status(
-                model=self.recognizer.description,
-                backend=self.recognizer.backend,
-                precisions=self.recognizer.precisions,
-                source=self.source.name,
-                camera="down" if camera.fault else "up" if camera.latest else "starting",
-                camera_fault=camera.fault,
-                view=self.view,
-                board=monitor.board.name,
-                budget=budget,
-                origins=self._instructions.origins(),
-                max_temp_c=controller.budget.max_temp_c,
-                impossible=controller.nearest_possible(budget),
-                tau=settings.tau,
-                cap=settings.cap,
-                **camera.tally.figures(budget, settings.ruling, power_w),
-                power_source=power_source,
-                sensor_failed=monitor.failed,
-                temperature_c=monitor.temperature_c,
-                throttled=monitor.throttled,
-                power_mode=monitor.mode,
-                suggested_power_mode=suggested if suggested != monitor.mode else None,
-            )
+            cameras, fields = [c.status() for c in self.cameras], self._governor.figures()
+            fields["ruling"] = fields["ruling"] or self._tally.usual_ruling(self.budget)
+            fields["power_w"] = self._tally.mean("power_w", fields["power_w"])
+            fields |= self._tally.figures() | as_one_camera(cameras)
+        first = self.cameras[0].recognizer
+        return Status(
+            **fields,
+            backend=first.backend,
+            precisions=first.precisions,
+            cameras=cameras,
+            view=self.view,
+            history=os.fsencode(self.history).decode(errors="replace") if self.history else None,
+        )

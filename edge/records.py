@@ -8,7 +8,9 @@ from foveate.edge.control.budget import Budget
 
 StopReason = Literal["tau", "last_step", "budget", "deadline", "waiting"]
 PowerSource = Literal["measured", "estimated"]
+Connection = Literal["starting", "up", "down", "ended"]
 NONE, UNCERTAIN = "none", "uncertain"
+UNNAMED = "camera"
 
 
 def described(state: str | None, label: str | None, confidence: float | None) -> str:
@@ -65,7 +67,7 @@ class FrameResult(Result, frozen=True, kw_only=True):
 
 
 class Event(msgspec.Struct, kw_only=True, omit_defaults=True, dict=True):
-    event: Literal["visit", "camera_down", "camera_up"]
+    event: Literal["visit", "arrival", "camera_down", "camera_up"]
     time: float  # Unix seconds, as are `start` and `end`
     camera: str | None = None
     id: str | None = None
@@ -87,8 +89,27 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True, dict=True):
         picture = None  # the visit's best frame, in RGB; no part of the JSON
 
 
+class CameraStatus(msgspec.Struct, kw_only=True):
+    name: str
+    source: str
+    model: str
+    connection: Connection
+    fault: str | None
+    frames: int
+    dropped: int
+    observations: int  # glances and fixations, since the start
+    state: str | None  # these three are None while it is down
+    label: str | None
+    confidence: float | None
+    tau: float
+    fps: float
+    latency_ms: float
+    fixations: float
+    reused: float
+
+
 class Status(msgspec.Struct, kw_only=True):
-    """Rates and means are over the last few seconds."""
+    """Rates and means are over the last few seconds, and over all cameras."""
 
     model: str
     backend: str
@@ -107,7 +128,7 @@ class Status(msgspec.Struct, kw_only=True):
     cap: int
     frames: int
     dropped: int
-    state: str | None  # these three are None unless the camera is up
+    state: str | None  # these three are None unless there is one camera, and it is up
     label: str | None
     confidence: float | None
     fps: float
@@ -121,6 +142,12 @@ class Status(msgspec.Struct, kw_only=True):
     throttled: list[str]
     power_mode: str | None
     suggested_power_mode: str | None
+    cameras: list[CameraStatus] = []  # a release before 0.3 lists none
+    history: str | None = None  # its file
+    other_loops: list[str] = []  # on this board, in words
+
+    def named_cameras(self) -> list[CameraStatus]:
+        return [] if [one.name for one in self.cameras] == [UNNAMED] else self.cameras
 
 
 class Finding(msgspec.Struct, frozen=True):

@@ -1,11 +1,12 @@
-"""Counts a loop's frames, and sums up the last few seconds of them."""
+"""Counts frames, and sums up the last few seconds of them."""
 
 import statistics
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from foveate.edge.control.budget import Budget
-from foveate.edge.records import FrameResult
+from foveate.edge.records import CameraStatus, FrameResult
 
 RECENT_S = 3.0
 
@@ -24,23 +25,38 @@ class Tally:
     def forget(self) -> None:
         self._recent.clear()
 
-    def figures(self, budget: Budget, ruling: str | None, power_w: float) -> dict[str, Any]:
-        """Fields of `Status`. `ruling` and `power_w` are the present ones."""
-        recent = list(self._recent)
-        last, span_s = (recent[-1], recent[-1].time - recent[0].time) if recent else (None, 0)
-        rulings = [result.ruling for result in recent if result.ruling and result.budget == budget]
+    def mean(self, field: str, otherwise: float = 0.0) -> float:
+        values = [getattr(result, field) for result in self._recent]
+        return statistics.fmean(values) if values else otherwise
 
-        def mean(name: str, otherwise: float = 0.0) -> float:
-            return statistics.fmean(getattr(r, name) for r in recent) if recent else otherwise
+    def usual_ruling(self, budget: Budget) -> str | None:
+        rulings = [one.ruling for one in self._recent if one.ruling and one.budget == budget]
+        return statistics.mode(rulings) if rulings else None
 
+    def figures(self) -> dict[str, Any]:
+        """Fields of both `Status` and `CameraStatus`."""
+        span_s = self._recent[-1].time - self._recent[0].time if self._recent else 0
         return {
             "frames": self._frames,
             "dropped": self._dropped,
-            **{name: last and getattr(last, name) for name in ("state", "label", "confidence")},
-            "ruling": ruling or (statistics.mode(rulings) if rulings else None),
-            "fps": (len(recent) - 1) / span_s if span_s > 0 else 0.0,
-            "latency_ms": mean("latency_ms"),
-            "fixations": mean("new_fixations"),
-            "reused": mean("reused"),
-            "power_w": mean("power_w", power_w),
+            "fps": (len(self._recent) - 1) / span_s if span_s > 0 else 0.0,
+            "latency_ms": self.mean("latency_ms"),
+            "fixations": self.mean("new_fixations"),
+            "reused": self.mean("reused"),
         }
+
+
+def as_one_camera(cameras: Sequence[CameraStatus]) -> dict[str, Any]:
+    """Fields of `Status`. Several cameras are up only if all are, and see no one thing."""
+    is_alone, connections = len(cameras) == 1, {one.connection for one in cameras}
+    faults = [one.fault if is_alone else f"{one.name}: {one.fault}" for one in cameras if one.fault]
+    return {
+        "model": "; ".join(dict.fromkeys(one.model for one in cameras)),
+        "source": cameras[0].source if is_alone else ", ".join(one.name for one in cameras),
+        "camera": next((worst for worst in ("down", "starting") if worst in connections), "up"),
+        "camera_fault": "; ".join(faults) or None,
+        **{
+            n: getattr(cameras[0], n) if is_alone else None
+            for n in ("state", "label", "confidence")
+        },
+    }

@@ -7,12 +7,12 @@ import os
 import re
 import tarfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from foveate.edge.files import VARIABLE, checksum
-from foveate.edge.runtime import bundle
+from foveate.edge.files import VARIABLE, bundle_of_cameras, checksum
+from foveate.edge.runtime.bundle import MANIFEST, Bundle
 from foveate.firmware_scripts import archives
 from foveate.firmware_scripts.board.receiving import PLAN
 from foveate.firmware_scripts.board.releases import runtime_name
@@ -29,10 +29,11 @@ class Shipment:
     """What is the same for every board."""
 
     name: str  # as the user gave it
-    bundle: bundle.Bundle
+    bundle: Bundle
     config: str | None = None
     source: str | None = None
     health_s: float = HEALTH_S
+    camera_bundles: dict[str, Bundle] = field(default_factory=dict)  # as the config names them
 
     def secrets(self) -> dict[str, str]:
         """The variables that the settings name. One that is not set here stays as it is there."""
@@ -57,11 +58,11 @@ def _unpacked_size(wheel: Path | bytes) -> int:
 
 class Kit:
     def __init__(self, shipment: Shipment, facts: Facts) -> None:
-        folder, manifest = shipment.bundle.folder, shipment.bundle.manifest
+        manifest, others = shipment.bundle.manifest, shipment.camera_bundles.items()
         facts.check_supported()
-        facts.check_suits(manifest.target, shipment.name)
-        verified = {name: manifest.checksums[name] for name in manifest.files()}  # on opening it
-        self._contents: dict[str, Path | bytes] = {d: folder / n for n, d in verified.items()}
+        for name, one in ((shipment.name, shipment.bundle), *others):
+            facts.check_suits(one.manifest.target, name)
+        self._contents: dict[str, Path | bytes] = {}
         wheels: dict[str, Path | bytes] = {path.name: path for path in dependency_wheels(facts)}
         wheels.update([archives.wheel()])
         self._plan: dict = {
@@ -69,7 +70,8 @@ class Kit:
             "backend": "tensorrt" if manifest.target == "jetson" else "cpu",
             "installer": self._add(archives.installer()),
             "wheels": {name: self._add(content) for name, content in wheels.items()},
-            "bundle": {bundle.MANIFEST: self._add(folder / bundle.MANIFEST), **verified},
+            "bundle": self._add_bundle(shipment.bundle),
+            "camera_bundles": {bundle_of_cameras(n): self._add_bundle(one) for n, one in others},
             "config": shipment.config,
             "source": shipment.source,
             "secrets": shipment.secrets(),
@@ -82,6 +84,12 @@ class Kit:
         if runtime_name(self._plan["wheels"], facts.python) not in facts.runtimes:
             needed += int(COMPILED_GROWTH * sum(map(_unpacked_size, wheels.values())))
         self._plan["needed_bytes"] = needed
+
+    def _add_bundle(self, bundle: Bundle) -> dict[str, str]:
+        folder, manifest = bundle.folder, bundle.manifest
+        verified = {name: manifest.checksums[name] for name in manifest.files()}  # on opening it
+        self._contents |= {digest: folder / name for name, digest in verified.items()}
+        return {MANIFEST: self._add(folder / MANIFEST), **verified}
 
     def _add(self, content: Path | bytes) -> str:
         digest = (

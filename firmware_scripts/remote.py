@@ -15,6 +15,7 @@ import msgspec
 from foveate.edge import secrets
 from foveate.edge.control.channel import Changes, decode_reply
 from foveate.edge.errors import FoveateError
+from foveate.edge.history.lookup import Answer, Picture, Request, Saver
 from foveate.edge.outputs.tokens import link
 from foveate.edge.records import Finding, Status
 from foveate.firmware_scripts.board.layout import SOURCE, SYSTEM_PREFIX, USER_PREFIX
@@ -33,6 +34,7 @@ class Deployed(msgspec.Struct):
     model: str
     changed: bool
     received: int  # bytes
+    cameras: dict[str, str] = {}  # the connection of each
 
 
 def each_host(
@@ -89,6 +91,21 @@ def uninstall(host: Host, purge: bool) -> str:
 
 def ask(host: Host, changes: Changes) -> tuple[Status, str | None]:
     return decode_reply(json.dumps(host.run("ask", json.dumps(changes))).encode())
+
+
+def visits(host: Host, request: Request, save: Saver | None) -> Answer:
+    answers = list[Answer]()
+
+    def take(line: str) -> None:
+        if line.startswith("{"):  # a login script may have its own things to say
+            found = msgspec.json.decode(line, type=Answer | Picture)
+            if isinstance(found, Answer):
+                answers.append(found)
+            elif save:
+                save(found.visit, found.content)
+
+    host.run("visits", msgspec.json.encode(request).decode(), each_line=take)
+    return answers[-1]
 
 
 @contextmanager

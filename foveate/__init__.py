@@ -9,6 +9,7 @@ from foveate.edge.errors import FoveateError
 if TYPE_CHECKING:
     from foveate.api import (
         Budget,
+        CameraSettings,
         Event,
         Framing,
         Outputs,
@@ -32,6 +33,7 @@ os.environ.update(
 
 __all__ = [
     "Budget",
+    "CameraSettings",
     "Event",
     "FoveateError",
     "Framing",

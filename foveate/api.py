@@ -1,39 +1,44 @@
 """The public functions. The commands are thin wrappers around them."""
 
-import os
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveate import library
-from foveate.edge import service
 from foveate.edge.control.budget import Budget
 from foveate.edge.documents import atomic_folder, check_replaceable
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import user_path
-from foveate.edge.loop import Loop
-from foveate.edge.outputs.dispatch import Dispatch, Outputs
+from foveate.edge.outputs.settings import Outputs
 from foveate.edge.progress import log
 from foveate.edge.records import Event, Result
 from foveate.edge.runtime import bundle
 from foveate.edge.runtime.backends.loading import check_backend
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
-from foveate.edge.sources.opening import local_path, open_source
 from foveate.edge.tracking.visits import Reporting
 from foveate.models.request import Request, check_seed
 from foveate.models.spec import DESCRIPTION
 from foveate.models.words.vocabulary import class_names
+from foveate.running import CameraSettings, Location, run
 
 if TYPE_CHECKING:
     from foveate.calibrate.evaluation import Evaluation
     from foveate.calibrate.passes import VideoEvaluation
     from foveate.calibrate.quantization.report import Report
 
-__all__ = ["Budget", "Event", "Framing", "Outputs", "Recognizer", "Reporting", "Result"]
-Location = str | Path
+__all__ = [
+    "Budget",
+    "CameraSettings",
+    "Event",
+    "Framing",
+    "Outputs",
+    "Recognizer",
+    "Reporting",
+    "Result",
+    "run",
+]
 
 
 def load(
@@ -63,52 +68,6 @@ def load_any(
 
     loaded = checkpoint.load(folder)
     return compiled_recognizer(loaded) if compiled else torch_recognizer(*loaded)
-
-
-def run(
-    model: Location,
-    source: Location | int,
-    budget: Budget | None = None,
-    *,
-    tau: float | None = None,
-    fps: float | None = None,
-    loop: bool = False,
-    every_frame: bool = False,
-    reuse: bool = True,
-    duration_s: float | None = None,
-    threads: int = 1,
-    backend: str = "auto",
-    precision: str | None = None,
-    state_dir: Location | None = None,
-    wait: bool = False,
-    framing: Framing | None = None,
-    reporting: Reporting | None = None,
-    outputs: Outputs | None = None,
-    configs: Mapping[str, Path] | None = None,
-) -> Loop:
-    """A camera loop. Iterate over it for results, in a `with` block that releases the source.
-
-    `configs` gives the file for each field of `budget` that was read from one.
-    """
-    outputs, state = (
-        (outputs or Outputs()).with_whole_paths(),
-        user_path(state_dir) if state_dir else None,
-    )
-    outputs.check_apart_from(files := local_path(str(source)))
-    with ExitStack() as undo, ExitStack() as held:
-        opened = open_source(str(source), fps, loop, every_frame, framing, wait)
-        undo.callback(opened.close)
-        recognizer = load(model, threads, backend, precision)
-        held.enter_context(service.turn())
-        options = tau, reuse, duration_s, state, reporting, configs
-        camera = undo.enter_context(Loop(recognizer, opened, budget or Budget(), *options))
-        camera.cleanup.push(held.pop_all())
-        camera.listen(Dispatch(camera, outputs, files))
-        if "NOTIFY_SOCKET" in os.environ:
-            camera.listen(service.Watchdog())
-        opened.start()
-        undo.pop_all()
-    return camera
 
 
 def evaluate(

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from foveate.calibrate.photos import sample_photos
+from foveate.edge.camera import Camera
 from foveate.edge.control.budget import Budget
 from foveate.edge.images import Image, write_image
 from foveate.edge.listener import Listener
@@ -73,13 +74,8 @@ def _budgets(recognizer: Recognizer, photos: list[Image], show: Show) -> list[Im
     show("second  budget ms  latency ms   tau  fixations  last label")
     tiles: dict[tuple[bool, int], Image] = {}
     second: list[FrameResult] = []
-    with Loop(
-        recognizer,
-        source,
-        Budget(latency_ms=roomy),
-        reuse=False,
-        reporting=Reporting(whole_frame=True),
-    ) as loop:
+    camera = Camera(recognizer, source, Reporting(whole_frame=True), reuse=False)
+    with Loop([camera], Budget(latency_ms=roomy)) as loop:
         for result in loop:
             if second and (elapsed := result.frame // FPS) > second[0].frame // FPS:
                 show(_line(elapsed, second))
@@ -100,7 +96,7 @@ class _Visits(Listener):
         self._show = show
 
     def event(self, event: Event) -> None:
-        self._show(of_event(event).decode().rstrip())
+        self._show(of_event(event, None).decode().rstrip())
 
 
 def _tracking(recognizer: Recognizer, photos: list[Image], show: Show) -> list[Image]:
@@ -108,7 +104,7 @@ def _tracking(recognizer: Recognizer, photos: list[Image], show: Show) -> list[I
     crossing = partial(_crossing, resize(cup[:, 80:480], CUP, CUP), resize(sky, *FRAME_SIZE))
     source, tiles = Playback("a composite", _phase(crossing), FPS, every_frame=True), []
     fixations = 0
-    with Loop(recognizer, source, Budget()) as loop:
+    with Loop([Camera(recognizer, source)], Budget()) as loop:
         loop.listen(_Visits(show))
         for result in loop:
             if result.objects:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from foveate.edge.documents import read_document
 from foveate.edge.errors import FoveateError
-from foveate.edge.files import cache_folder, checksum, user_path
+from foveate.edge.files import bundle_of_cameras, cache_folder, checksum, user_path
 from foveate.edge.progress import log
+from foveate.edge.runtime.bundle import MANIFEST
 from foveate.models import default, words
 from foveate.models.spec import DESCRIPTION, FORMAT, WEIGHTS, Description, WordsShape
 from foveate.models.words import vocabulary
@@ -89,6 +90,18 @@ def bundle_folder(name: str | Path) -> Path:
         if isinstance(shape, WordsShape):
             return built_bundle(str(folder.resolve()), None)
     return folder
+
+
+def camera_bundle(name: str | Path, usual: str | Path) -> Path:
+    """On a board, a camera's own bundle has been deployed beside the `usual` one."""
+    deployed = Path(usual).parent / bundle_of_cameras(str(name))
+    if name == usual or not deployed.is_dir():
+        return bundle_folder(name)
+    return (
+        Path(usual)
+        if checksum(deployed / MANIFEST) == checksum(Path(usual, MANIFEST))
+        else deployed
+    )
 
 
 def load_checkpoint(name: str) -> "Checkpoint":

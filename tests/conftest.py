@@ -26,7 +26,7 @@ def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         hub = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(hub)))  # downloads are kept
-        for name in ("XDG_CACHE_HOME", "FOVEATE_RUNTIME_DIR", "FOVEATE_SYSROOT"):
+        for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME", "FOVEATE_RUNTIME_DIR", "FOVEATE_SYSROOT"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         patch.delenv("STATE_DIRECTORY", raising=False)
         yield patch
@@ -86,6 +86,25 @@ def jetson_bundle(checkpoint, photos):
     out = checkpoint.with_name("jetson.bundle")
     foveate.quantize(checkpoint, photos, out, "jetson", LENIENT)
     return out
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=30_000)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(timezone_id="Asia/Kolkata", locale="en-GB") as context:
+        faults = []
+        (page := context.new_page()).on("pageerror", lambda error: faults.append(error))
+        yield page
+    assert not faults
 
 
 @pytest.fixture

@@ -1,12 +1,19 @@
 """A strict stand-in for a model's graphs, and a scene for it to watch."""
 
 import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from foveate.api import Budget, Dispatch, Loop, Outputs, Reporting
+from foveate.api import Budget, Outputs, Reporting
+from foveate.edge.camera import Camera
+from foveate.edge.loop import Loop
+from foveate.edge.outputs.dispatch import Dispatch
+from foveate.edge.records import Event
 from foveate.edge.runtime.bundle import TauRow, TauTable
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.recognizer import Recognizer
@@ -15,6 +22,7 @@ from foveate.edge.sources.frames import Shot
 from foveate.edge.sources.playback import Playback
 
 GEOMETRY = Geometry((32, 32), max_fixations=4, crop_size=16, base_side=0.25)
+NOON = 1_800_014_400  # 2027-01-15 12:00 UTC
 LABELS = ["none", "red"]
 AWKWARD_LABELS = ["<script>alert(1)</script>", "a/b", "+", "#", "Grünfink", '..\\"\n']
 TABLE = TauTable(
@@ -110,9 +118,36 @@ def filmed(picture, seconds, fps, file=None, **options):
     return Playback("film", lambda: shots, fps, **options)
 
 
-def visiting(label, min_confidence=0.6, live=False, **outputs):
+def visit(start, label="fox", camera="gate", confidence=0.9):
+    facts = {"start": start, "end": start + 2, "duration_s": 2.0, "box": (10, 10, 40, 50)}
+    names = {"id": f"v{start}", "camera": camera, "label": label, "confidence": confidence}
+    return Event(event="visit", time=start + 2, **facts, **names)
+
+
+def fence_camera(label, min_confidence=0.6, live=False, name=None, laps=1):
     recognizer = replace(RedSpotter().recognizer(), labels=["none", label])
-    source = filmed(_fence, 9, 10, loop=live, every_frame=not live)
-    loop = Loop(recognizer, source, Budget(), reporting=Reporting(min_confidence))
-    loop.listen(Dispatch(loop, Outputs(**outputs)))
+    source = filmed(lambda s: _fence(s % 9), 9 * laps, 10, loop=live, every_frame=not live)
+    return Camera(recognizer, source, Reporting(min_confidence), name=name)
+
+
+def with_outputs(cameras, state=None, **outputs):
+    loop = Loop(cameras, Budget(), state_folder=state, masks_file=state and state / "masks.json")
+    with ExitStack() as undo:
+        undo.enter_context(loop).listen(Dispatch(loop, Outputs(**outputs)))
+        undo.pop_all()
     return loop
+
+
+def visiting(label, min_confidence=0.6, live=False, name=None, laps=1, **outputs):
+    return with_outputs([fence_camera(label, min_confidence, live, name, laps)], **outputs)
+
+
+@contextmanager
+def in_background(loop):
+    with loop, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(deque, loop, 0)
+        try:
+            yield loop
+        finally:
+            loop.stop()
+            running.result()

@@ -8,6 +8,7 @@ import numpy as np
 from fakes import ColourReader, filmed
 
 from foveate import Budget, Reporting
+from foveate.edge.camera import Camera
 from foveate.edge.listener import Listener
 from foveate.edge.loop import Loop
 
@@ -46,9 +47,8 @@ def watch(film, seconds, fps=30, model=None, budget=None, framing=None, options=
     listener = Listener()
     listener.event = visits.append
     reporting = Reporting(**rules)
-    with Loop(
-        model.recognizer(), source, budget or Budget(), reporting=reporting, **dict(options)
-    ) as loop:
+    camera = Camera(model.recognizer(), source, reporting, **dict(options))
+    with Loop([camera], budget or Budget()) as loop:
         model.calls.clear()
         loop.listen(listener)
         results = list(loop)

@@ -1,11 +1,15 @@
 """Real servers on loopback, and waiting for what they do."""
 
+import getpass
+import json
 import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -62,9 +66,39 @@ def started(*command, port=None, **options):
             process.kill()
 
 
-def mosquitto(folder, port):
-    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+def mosquitto(folder, port, more=""):
+    text = f"user {getpass.getuser()}\nlistener {port} 127.0.0.1\nallow_anonymous true\n{more}"
+    (folder / "mosquitto.conf").write_text(text)
     return started(program("mosquitto"), "-c", folder / "mosquitto.conf", port=port)
+
+
+def publish(port, topic, payload, *flags):
+    command = program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(port), "-q", "1", "-t", topic
+    subprocess.run([*command, "-m", payload, *flags], check=True)
+
+
+@contextmanager
+def web_receiver(port=0):
+    """Its `received` fills with each POST's body. Its `status` is what it answers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
+            (server.received if status < 300 else server.refused).append(json.loads(body))
+            self.send_response(status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        server.received, server.refused, server.status = [], [], 200
+        server.address = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -81,7 +81,8 @@ class World:
         self._sensor_w += (watts - self._sensor_w) * (1 - math.exp(-seconds / self.lag_s))
         settled_c = 30 + self.degrees_per_w * watts
         self.temperature_c += (settled_c - self.temperature_c) * seconds / self.heating_s
-        self.controller.record(Spent(seconds, latency, 0, glance, fixations, scores[0], cut_short))
+        steps = glance, fixations, sum(fixations)
+        self.controller.record(Spent(seconds, latency, 0, *steps, scores[0], cut_short))
         reading = round((self._sensor_w + self.rng.normal(0, self.noise_w)) / 0.04) * 0.04
         self.controller.sense(seconds, reading if self.sensor_works else None, self.temperature_c)
         row = self.now, seconds, latency, watts, settings.tau, count, image, self.temperature_c

@@ -21,6 +21,7 @@ from fakes import RedSpotter
 from servers import free_port, mediamtx, program, publisher, started, until
 
 from foveate import Budget, FoveateError
+from foveate.edge.camera import Camera
 from foveate.edge.images import encode_image
 from foveate.edge.loop import Loop
 from foveate.edge.sources.frames import Framing
@@ -31,7 +32,7 @@ RED, PASSWORD = (255, 0, 0), "s3cret@word#1"
 
 def looping(name, **options):
     source = open_source(name, **options)
-    loop = Loop(RedSpotter().recognizer(), source, Budget(), duration_s=120)
+    loop = Loop([Camera(RedSpotter().recognizer(), source)], Budget(), duration_s=120)
     try:
         source.start()
     except FoveateError:
@@ -137,7 +138,7 @@ def test_an_outage_is_one_event_with_no_stale_label_and_is_survived(device, name
         device.set(fault)
         assert next(events).event == "camera_down"
         status = loop.status()
-        assert (status.camera, status.label, status.state, loop.camera.latest) == (
+        assert (status.camera, status.label, status.state, loop.cameras[0].latest) == (
             "down",
             None,
             None,
@@ -265,7 +266,7 @@ def test_a_stream_that_comes_back_smaller_keeps_its_region_and_masks(tmp_path):
             assert next(events).event == "camera_down"
             with publisher(port, f"-re -f lavfi -i color=c=red:s={size}:r=30"):
                 assert next(events).event == "camera_up"
-                _, frame = loop.camera.latest
+                _, frame = loop.cameras[0].latest
                 seen.append((frame.image.shape[:2], frame.origin, *frame.masks))
     assert seen == [
         ((240, 160), (160, 0), (40, 40, 120, 80)),

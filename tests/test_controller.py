@@ -133,10 +133,12 @@ def test_temperature_settles_just_under_its_limit(heating_s):
 def test_a_fixation_must_fit_before_the_deadline_and_a_stall_is_forgotten():
     board = world(Budget(deadline_ms=3.5 + 1.5 * 16))
     controller = board.controller
-    assert controller.fixation_fits(3.5) and not controller.fixation_fits(3.5 + 16)
+    assert controller.fixation_fits(3.5, controller.costs) and not controller.fixation_fits(
+        3.5 + 16, controller.costs
+    )
     for _ in range(10):
         controller.costs.fixation.add(500)
-    assert not controller.fixation_fits(3.5)
+    assert not controller.fixation_fits(3.5, controller.costs)
     for _ in range(600):
         controller.costs.fixations_skipped(1 / 30)
-    assert controller.fixation_fits(3.5)
+    assert controller.fixation_fits(3.5, controller.costs)

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,7 +19,10 @@ import pytest
 from boards import orin_nano, write
 from fleet import TINY, Fleet, variant
 from packaging.requirements import Requirement
+from playwright.sync_api import expect
+from scenes import RED, shot
 from servers import free_port, program, started, system_has
+from synthetic import write_video
 
 from foveate import FoveateError, firmware_scripts
 from foveate.firmware_scripts import archives, wheels
@@ -40,7 +44,37 @@ def succeeded(done):
     return done.stdout
 
 
-def test_a_boards_life(fleet, photos, tmp_path, monkeypatch):
+def test_a_board_with_several_cameras(fleet, tmp_path):
+    board, (first, own, second) = fleet.add("pole"), [variant(tmp_path, n) for n in "abc"]
+    frames = [shot(n / 10, (RED, 10 * n - 60)) for n in range(70)]
+    clip, config = write_video(tmp_path / "gate.avi", frames), tmp_path / "site.toml"
+    top = 'loop = true\nwhole-frame = true\nmin-confidence = 0.01\nsmoothing = "0.1s"\ngap = "0.1s"'
+    tables = (
+        f'[cameras.gate]\nsource = "{clip}"\n[cameras.yard]\nsource = "{clip}"\nbundle = "{own}"'
+    )
+    config.write_text(f"{top}\n{tables}\n")
+    assert "cameras: gate, yard" in succeeded(board.deploy(first, "--config", config))
+    shutil.rmtree(own)
+    succeeded(board.deploy(second))  # the config stays, with the bundle that it names
+    status = json.loads(board.cli("status", "--host=pole", "--json").stdout)
+    assert [camera["model"] for camera in status["cameras"]] == ["c (float)", "b (float)"]
+    findings = succeeded(board.cli("doctor", "--host=pole"))
+    assert "camera gate" in findings and "camera yard" in findings
+    assert "[cameras] tables" in board.deploy(second, "--source=0").stdout
+
+    dead = f'[cameras.shed]\nsource = "rtsp://127.0.0.1:{free_port()}/a"'
+    config.write_text(f'{top}\n[cameras.gate]\nsource = "{clip}"\n{dead}\n')
+    failed = board.deploy(second, "--config", config, "--health-timeout=3s")
+    assert failed.returncode == 1 and "(shed: " in failed.stdout
+    board.halt()  # which ends the visits under way
+    flags = "--host=pole", "--json", "--camera=yard", "--save", tmp_path / "saved"
+    visits = list(map(json.loads, succeeded(board.cli("visits", *flags)).splitlines()))
+    assert {visit["camera"] for visit in visits} == {"yard"}
+    assert len(list(tmp_path.glob("saved/*/*.jpg"))) == len(visits)
+    assert "gate" in succeeded(board.cli("visits", "--host=pole", "--by=camera,day"))
+
+
+def test_a_boards_life(fleet, photos, page, tmp_path, monkeypatch):
     board, (first, second, *later) = fleet.add("pole"), [variant(tmp_path, n) for n in "abcd"]
     site, source = board.layout / "site", f"--source={photos}/TEST"
     assert "Nothing is deployed" in succeeded(board.cli("doctor", "--host=pole"))
@@ -67,9 +101,15 @@ def test_a_boards_life(fleet, photos, tmp_path, monkeypatch):
 
     with started(*board.command("view", "pole"), stdout=subprocess.PIPE) as tunnel:
         link = tunnel.stdout.readline().decode().strip()
-        assert urlopen(link.replace("/?", "/frame?")).read()[:2] == b"\xff\xd8"
         with pytest.raises(HTTPError, match="401"):
             urlopen(link.partition("?")[0])
+        page.goto(link)
+        expect(page.locator(".camera canvas")).to_have_js_property("width", 160)
+        page.fill("[name=deadline]", "9s")
+        page.keyboard.press("Enter")
+        expect(page.locator("#reply")).to_have_text("Applied.")
+    assert "deadline 9000 ms" in succeeded(board.cli("budget", "show", "--host=pole"))
+    board.cli("budget", "clear", "--deadline", "--host=pole")
     findings = succeeded(board.cli("doctor", "--host=pole"))
     assert "passes its check on cpu" in findings and "the running loop gets" in findings
 
@@ -300,7 +340,7 @@ def test_our_wheel_is_whole_and_pip_accepts_it(tmp_path):
     name, content = archives.wheel()
     (tmp_path / name).write_bytes(content)
     names = zipfile.ZipFile(tmp_path / name).namelist()
-    assert len(names) == len(set(names)) and "foveate/edge/view/page.js" in names
+    assert len(names) == len(set(names)) and "foveate/edge/view/assets/page.js" in names
     command = "-m", "pip", "install", "--no-deps", "--target", tmp_path / "there", tmp_path / name
     subprocess.run([sys.executable, *command], check=True, capture_output=True)
 

@@ -29,7 +29,9 @@ def test_a_pi_needs_only_the_devices_of_the_group_video(
     write(tmp_path, devices | {"proc/device-tree/compatible": "brcm,bcm2712\0"})
     monkeypatch.setenv("FOVEATE_SYSROOT", str(tmp_path))
     monkeypatch.setattr(os, "access", lambda path, *_, **__: not str(path).endswith(closed))
-    faults = [found for found in doctor.examine(None, str(photos)) if found.level == "fault"]
+    faults = [
+        found for found in doctor.examine(None, {"camera": str(photos)}) if found.level == "fault"
+    ]
     assert [found.name for found in faults] == ["permissions"] * count
     assert "-aG root" not in str(faults)
 

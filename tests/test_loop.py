@@ -12,6 +12,7 @@ from boards import NANO_RAILS, orin_nano, write
 from fakes import RedSpotter
 
 from foveate import Budget
+from foveate.edge.camera import Camera
 from foveate.edge.control import channel, sockets
 from foveate.edge.loop import Loop
 from foveate.edge.sources.opening import open_source
@@ -19,11 +20,10 @@ from foveate.edge.sources.opening import open_source
 FIELDS = {"frame", "time", "label", "class_index", "confidence", "fixations", "stop_reason", "tau"}
 
 
-def results(photos, budget, count=10, seconds=0.0, **options):
+def results(photos, budget, count=10, seconds=0.0, tau=None, **options):
     source = open_source(str(photos), None, True, True)
-    with Loop(
-        RedSpotter(seconds=seconds).recognizer(), source, budget, reuse=False, **options
-    ) as loop:
+    camera = Camera(RedSpotter(seconds=seconds).recognizer(), source, tau=tau, reuse=False)
+    with Loop([camera], budget, **options) as loop:
         return list(itertools.islice(loop, count))
 
 
@@ -49,7 +49,7 @@ def test_power_is_measured_until_the_sensor_fails(photos, tmp_path, monkeypatch)
     write(tmp_path, orin_nano(watts=6, celsius=50))
     monkeypatch.setenv("FOVEATE_SYSROOT", str(tmp_path))
     source = open_source(str(photos), 50, True, False)
-    with Loop(RedSpotter().recognizer(), source, Budget(), duration_s=30) as loop:
+    with Loop([Camera(RedSpotter().recognizer(), source)], Budget(), duration_s=30) as loop:
         stream = iter(loop)
         measured = next(r for r in stream if r.power_source == "measured" and r.temperature_c)
         assert (measured.power_w, measured.temperature_c, loop.status().max_temp_c) == (6, 50, 94)
@@ -133,6 +133,8 @@ def test_a_duration_ends_the_run_even_between_frames(cli, bundle, photos):
 
 def test_an_estimate_never_promises_less_than_its_idle_floor(photos):
     source = open_source(str(photos), 50, True, False)
-    with Loop(RedSpotter(seconds=0.01).recognizer(), source, Budget(2), reuse=False) as loop:
+    with Loop(
+        [Camera(RedSpotter(seconds=0.01).recognizer(), source, reuse=False)], Budget(2)
+    ) as loop:
         for _ in itertools.islice(loop, 4):
             assert loop.status().impossible["power"] >= 3

@@ -17,10 +17,8 @@ from synthetic import coloured_frame, write_video
 
 from foveate.edge.images import read_image
 from foveate.edge.outputs.lines import LogFile
-from foveate.edge.outputs.mqtt import Mqtt
 from foveate.edge.outputs.outbox import Outbox
 from foveate.edge.outputs.pictures import Snapshots, ToReview
-from foveate.edge.records import Event
 from foveate.edge.sources.video import Video
 
 
@@ -45,21 +43,6 @@ def test_a_visit_reaches_every_output_with_its_label_as_text(label, tmp_path):
     assert read_image(snapshot)[5, 5, 0] > 200 and event.picture[5, 5, 0] == 255
     families = {family.name: family.samples for family in text_string_to_metric_families(page)}
     assert [(s.labels, s.value) for s in families["foveate_visits"]] == [({"label": label}, 1)]
-
-
-def test_events_wait_for_a_broker_and_a_killed_loop_goes_offline(tmp_path, bundle, photos):
-    port = free_port()
-    mqtt = Mqtt(f"127.0.0.1:{port}/a")
-    for number in range(1500):
-        mqtt.event(Event(event="camera_up", time=number))
-    assert mqtt.lost == 500
-    with mosquitto(tmp_path, port), subscribed(port) as messages:
-        until(lambda: ("a/camera", b'{"event":"camera_up","time":999}') in messages)
-        mqtt.close()
-        command = sys.executable, "-m", "foveate", "run", bundle, photos, "--loop"
-        with started(*command, f"--mqtt=mqtt://127.0.0.1:{port}/b"):
-            until(lambda: ("b/availability", b"online") in messages)
-        until(lambda: ("b/availability", b"offline") in messages)
 
 
 def test_a_webhook_is_retried_with_its_login():
@@ -89,7 +72,8 @@ def test_a_stuck_receiver_holds_up_nothing_and_keeps_only_the_newest():
     for number in range(1, 100):
         outbox.put(number)
     gate.set()
-    assert outbox.close() and (received, outbox.lost) == ([0, 97, 98, 99], 96)
+    outbox.close()
+    assert (received, outbox.lost) == ([0, 97, 98, 99], 96)
 
 
 def test_a_full_disk_stops_neither_recognition_nor_events(tmp_path, monkeypatch, warnings):

@@ -8,7 +8,8 @@ import pytest
 from fakes import ColourReader, RedSpotter, filmed
 from scenes import BLUE, GREEN, GROUND, RED, ground, path, shot, watch
 
-from foveate import Budget, Framing, Reporting
+from foveate import Budget, Framing
+from foveate.edge.camera import Camera
 from foveate.edge.loop import Loop
 from foveate.edge.tracking import objects
 
@@ -199,7 +200,7 @@ def test_tracking_goes_on_while_a_slow_fixation_runs():
     may_end, has_begun = threading.Event(), threading.Event()
     model = ColourReader()
     source = filmed(lambda t: shot(t, walker(t + 1.5)), 60, 30)
-    with Loop(model.recognizer(), source, Budget(), reporting=Reporting()) as loop:
+    with Loop([Camera(model.recognizer(), source)], Budget()) as loop:
         results = iter(loop)
         next(results)
         model.before_fixating = lambda: (has_begun.set(), may_end.wait(20))

@@ -18,6 +18,7 @@ from servers import program, started, until
 from synthetic import coloured_frame, write_video
 
 from foveate import Budget
+from foveate.edge.camera import Camera
 from foveate.edge.images import read_image, write_image
 from foveate.edge.listener import Listener
 from foveate.edge.loop import Loop
@@ -51,7 +52,7 @@ def write_clip(path, times, picture=crossing, shape=None, **options):
 
 def watched(source, **options):
     opened = open_source(str(source), every_frame=True, **options)
-    with Loop(ColourReader().recognizer(), opened, Budget()) as loop:
+    with Loop([Camera(ColourReader().recognizer(), opened)], Budget()) as loop:
         return list(loop.events()), loop.status().frames
 
 

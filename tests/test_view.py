@@ -2,61 +2,20 @@ import http.client
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import pytest
-from fakes import visiting
-from playwright.sync_api import expect, sync_playwright
-from servers import free_port, program, started
+from fakes import in_background, visiting
+from servers import free_port, program, started, until
 
 from foveate import Budget, FoveateError
 
-LABEL = "<img src=x onerror=\"document.title='hacked'\">"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
-
-@contextmanager
 def watched(**outputs):
-    with visiting(LABEL, live=True, view="127.0.0.1:0", **outputs) as loop:
-        (thread := threading.Thread(target=list, args=[loop])).start()
-        try:
-            yield loop
-        finally:
-            loop.stop()
-            thread.join()
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
-        expect.set_options(timeout=30_000)
-        yield browser.new_page()
-
-
-def test_the_page_shows_the_scene_and_sets_a_budget(page):
-    asked, faults = [], []
-    page.on("request", lambda request: asked.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error))
-    with watched(token="open sesame") as loop:
-        page.goto(f"{loop.view}/?token=open sesame")
-        expect(page.locator("#state")).to_have_text(LABEL)
-        corner = "video.getContext('2d').getImageData(60, 60, 1, 1).data"
-        assert page.evaluate(f"[...{corner}]")[:3] == pytest.approx([255, 0, 0], abs=12)
-        expect(page.locator("#events b").first).to_have_text(LABEL)
-        expect(page.locator("#events img").first).to_have_js_property("naturalWidth", 53)
-        page.fill("[name=power]", "lots")
-        page.click("button")
-        expect(page.locator("#reply")).to_contain_text("Cannot read 'lots'")
-        page.fill("[name=power]", "50 w")
-        page.click("button")
-        expect(page.locator("#power-now")).to_contain_text("of 50 W")
-        assert loop.budget == Budget(power_w=50) and "token" not in page.url
-    expect(page.locator("#camera")).to_have_text("no connection")
-    assert page.title() == "foveate" and not faults
-    assert all(url.startswith(loop.view) for url in asked)
+    return in_background(visiting("wren", live=True, view="127.0.0.1:0", **outputs))
 
 
 def test_another_site_can_neither_set_a_budget_nor_load_the_video(page):
@@ -96,6 +55,58 @@ def test_who_may_ask(token, headers, status):
         connection = http.client.HTTPConnection(loop.view.removeprefix("http://"))
         connection.request("GET", "/state", headers=headers)
         assert connection.getresponse().status == status
+
+
+def test_a_handlers_fault_is_answered_and_logged_once(warnings):
+    with watched(token="open-sesame") as loop:
+        loop.status = lambda: 1 / 0
+        for _ in range(2):
+            with pytest.raises(HTTPError, match="500"):
+                urlopen(f"{loop.view}/state?token=open-sesame")
+    assert warnings.text.count("ZeroDivisionError") == 1 and "sesame" not in warnings.text
+
+
+FROM_AFAR = """
+import sys, urllib.error, urllib.request
+for address in sys.argv[1:]:
+    try:
+        print(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).status)
+    except urllib.error.URLError as error:
+        print(getattr(error, "code", "refused"))
+"""
+
+
+def test_another_machine_reaches_only_a_view_that_listens_for_it(bundle, photos):
+    """Two network namespaces with a cable between them, and no way out."""
+    may_unshare = subprocess.run([program("unshare"), "--net", "true"], capture_output=True)
+    if may_unshare.returncode:
+        pytest.skip("needs the right to make a network namespace")
+    apart, ours = ("unshare", "--net", "sleep", "600"), Path("/proc/self/ns/net").readlink()
+    with started(*apart) as board, started(*apart) as phone:
+        until(
+            lambda: ours not in (Path(f"/proc/{p.pid}/ns/net").readlink() for p in (board, phone))
+        )
+        on_board, on_phone = (["nsenter", f"--net=/proc/{p.pid}/ns/net"] for p in (board, phone))
+        cable = f"link add cable type veth peer name cable netns {phone.pid}"
+        if subprocess.run([*on_board, program("ip"), *cable.split()]).returncode:
+            pytest.skip("needs a kernel with veth")
+        for there, address in ((on_board, "10.9.0.1"), (on_phone, "10.9.0.2")):
+            steps = f"address add {address}/24 dev cable\nlink set cable up\nlink set lo up"
+            subprocess.run([*there, program("ip"), "-batch", "-"], input=steps.encode(), check=True)
+        run = *on_board, sys.executable, "-m", "foveate", "run", bundle, photos, "--loop", "--view"
+
+        def answers(*flags):
+            with started(*run, *flags, stderr=subprocess.PIPE, text=True) as loop:
+                token = next(line for line in loop.stderr if "Live view" in line).split("=")[1]
+                paths = "", "state", "picture?number=1", "metrics", f"state?token={token.strip()}"
+                asked = (f"http://10.9.0.1:8471/{path}" for path in paths)
+                command = *on_phone, sys.executable, "-c", FROM_AFAR, *asked
+                return subprocess.check_output(command, text=True).split()
+
+        assert answers() == ["refused"] * 5
+        assert answers("--view-address=0.0.0.0:8471") == ["401"] * 4 + ["200"]
+        bare = subprocess.run([*run, "--metrics=10.9.0.1:9000"], capture_output=True, text=True)
+        assert bare.returncode == 1 and "needs a token" in bare.stderr
 
 
 def test_a_short_token_is_refused():

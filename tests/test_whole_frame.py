@@ -7,6 +7,7 @@ from fakes import ColourReader, RedSpotter
 from scenes import BLUE, GROUND, RED, ground, shot, watch
 
 from foveate import Budget, Framing
+from foveate.edge.camera import Camera
 from foveate.edge.images import write_image
 from foveate.edge.loop import Loop
 from foveate.edge.sources.opening import open_source
@@ -70,7 +71,7 @@ def test_each_of_a_folders_unrelated_pictures_gets_its_own_answer(tmp_path):
     for number, colour in enumerate(colours):
         write_image(tmp_path / f"{number}.png", shot(0, (colour, *DOOR[1:]), on=ground(number)))
     source = open_source(str(tmp_path), every_frame=True)
-    with Loop(ColourReader().recognizer(), source, Budget()) as loop:
+    with Loop([Camera(ColourReader().recognizer(), source)], Budget()) as loop:
         found = [(result.label, result.reused) for result in loop]
     assert found == [("red" if colour == RED else "blue", False) for colour in colours]
 

@@ -1,1 +1,1 @@
-"""Budgets, and the controller that holds them. Only `channel` touches the outside world."""
+"""Budgets, and the controller that holds them."""

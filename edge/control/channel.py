@@ -6,6 +6,7 @@ One JSON line goes each way. Only the loop's own user and group can open the soc
 import contextlib
 import os
 import threading
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,13 +15,13 @@ from foveate.edge.control.sockets import (
     RECONFIGURED,
     TIMEOUT_S,
     exchange,
-    find_loop,
     is_live,
     listening,
+    live_loops,
     socket_folder,
 )
 from foveate.edge.errors import FoveateError
-from foveate.edge.records import Status
+from foveate.edge.records import CameraStatus, Status
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
@@ -82,9 +83,60 @@ def decode_reply(line: bytes) -> tuple[Status, str | None]:
     return reply.status, reply.view_token
 
 
-def ask(changes: Changes, pid: int | None = None) -> tuple[Status, str | None]:
-    """Apply `changes`, which may be none. Gives the loop's status, and its view's token."""
+def _ask_at(path: Path, changes: Changes) -> tuple[Status, str | None]:
     try:
-        return decode_reply(exchange(find_loop(pid), msgspec.json.encode(changes)))
+        return decode_reply(exchange(path, msgspec.json.encode(changes)))
     except OSError as error:
         raise FoveateError(f"The running loop did not answer: {error}") from None
+
+
+def running() -> dict[Path, Status]:
+    """The loops that this user can reach, and that answer."""
+    found = {}
+    with contextlib.suppress(FoveateError):
+        for path in live_loops():
+            with contextlib.suppress(FoveateError):
+                found[path] = _ask_at(path, {})[0]
+    return found
+
+
+def in_words(loops: dict[Path, Status]) -> list[str]:
+    names = {path: ", ".join(c.name for c in one.named_cameras()) for path, one in loops.items()}
+    return [f"{names[path] or one.source} (pid {path.stem})" for path, one in loops.items()]
+
+
+def other_loops(pid: int | str) -> list[str]:
+    return in_words({path: one for path, one in running().items() if path.stem != str(pid)})
+
+
+def check_camera(status: Status, name: str) -> CameraStatus:
+    for camera in status.cameras:
+        if camera.name.casefold() == name.casefold():
+            return camera
+    names = ", ".join(camera.name for camera in status.cameras)
+    raise FoveateError(f"No running camera is called {name!r}. There are: {names or 'none'}.")
+
+
+def _find_loop(pid: int | None, camera: str | None) -> Path:
+    if not (paths := live_loops(pid)):
+        raise FoveateError("No loop is running here. Start one with `foveate run`.")
+    if len(paths) == 1:
+        return paths[0]
+    loops, wanted = running(), (camera or "").casefold()
+    having = [p for p, one in loops.items() if wanted in (c.name.casefold() for c in one.cameras)]
+    if len(having) != 1:
+        choices = "; ".join(in_words(loops))
+        raise FoveateError(f"Several loops are running. Choose with --camera or --pid: {choices}.")
+    return having[0]
+
+
+def ask(
+    changes: Changes, pid: int | None = None, camera: str | None = None
+) -> tuple[Status, str | None]:
+    """Apply `changes`, which may be none. Gives the loop's status, and its view's token."""
+    path = _find_loop(pid, camera)
+    if camera:
+        check_camera(_ask_at(path, {})[0], camera)
+    status, token = _ask_at(path, changes)
+    status.other_loops = other_loops(path.stem)
+    return status, token

@@ -13,11 +13,12 @@ from foveate.edge.control.budget import Budget
 from foveate.edge.control.costs import StepCosts, smoothed
 from foveate.edge.control.demand import Demand
 from foveate.edge.control.plant import HeatModel, PowerModel
+from foveate.edge.control.taus import TauRange
 from foveate.edge.runtime.bundle import TauTable
 
 LATENCY_TOLERANCE, POWER_TOLERANCE = 0.05, 0.03
 HEAT_TOLERANCE = 0.05  # of full duty
-LONGEST_INTERVAL_S = 2.0
+LONGEST_INTERVAL_S = 2.0  # for each camera
 
 
 class Settings(NamedTuple):
@@ -35,6 +36,7 @@ class Spent(NamedTuple):
     other_ms: float  # the loop's work outside recognition: decoding, outputs
     glance_ms: float | None  # None where the scene was reused
     fixations_ms: Sequence[float]
+    fixating_ms: float  # of the latency; a slow fixation is spread over the frames that it lasts
     first_score: float  # that the stop rule met; 1 where nothing was left to decide
     cut_short: bool
 
@@ -55,11 +57,10 @@ class Controller:
         period_s: float,
         tau: float | None = None,
     ) -> None:
-        """`period_s` is the source's own. A given `tau` is never exceeded."""
+        """`period_s` is of all cameras together. A given `tau` is never exceeded."""
         self.costs, self.power, self.heat, self.period_s = costs, power, HeatModel(), period_s
         self.max_fixations = max_fixations
-        self.usual_tau = table.default_tau if tau is None else tau
-        self._useful_tau = max(table.cheapest_of_the_best(), self.usual_tau) if tau is None else tau
+        self.taus, self.cameras = TauRange.of(table, tau), 1
         self._demand = Demand(table, max_fixations)
         self._now_s, self._interval_s, self._last_interval_s = 0.0, period_s, period_s
         self._allowed: dict[str, float] = {}  # the duty that power and heat each allow
@@ -92,15 +93,15 @@ class Controller:
             hopeless = not count and self._fixed_ms >= self.budget.latency_ms
             self._book("latency", self.budget.latency_ms - spent.latency_ms, hopeless)
         for name, duty in self._allowed.items():
-            hopeless = self.settings.interval_s >= LONGEST_INTERVAL_S
+            hopeless = self.settings.interval_s >= LONGEST_INTERVAL_S / self.cameras
             self._book(name, 1000 * seconds * min(max(duty, 0), 1) - work_ms, hopeless)
         self.settings = self._decide()
         return self.settings
 
-    def fixation_fits(self, age_ms: float) -> bool:
+    def fixation_fits(self, age_ms: float, costs: StepCosts) -> bool:
         """Whether one more fixation, at its likely worst, ends before the deadline."""
         deadline = self.budget.deadline_ms
-        return deadline is None or age_ms + self.costs.fixation.worst_ms <= deadline
+        return deadline is None or age_ms + costs.fixation.worst_ms <= deadline
 
     def oldest_useful_ms(self) -> float:
         """A frame that has waited longer has lost a fixation to the deadline: take the next."""
@@ -113,7 +114,7 @@ class Controller:
     def nearest_possible(self, budget: Budget) -> dict[str, float]:
         """For each limit that no setting can meet, the nearest figure that one can."""
         glance = self.costs.glance
-        least_duty = (glance.mean_ms + self._other_ms) / (1000 * LONGEST_INTERVAL_S)
+        least_duty = (glance.mean_ms + self._other_ms) / (1000 * LONGEST_INTERVAL_S / self.cameras)
         least = {
             "power": (budget.power_w, self.power.floor_w + self.power.slope_w * least_duty),
             "latency": (budget.latency_ms, self._fixed_ms),
@@ -128,7 +129,7 @@ class Controller:
             self.costs.fixation.add(milliseconds)
         if not spent.fixations_ms:
             self.costs.fixations_skipped(seconds)
-        self._fixed_ms = smoothed(self._fixed_ms, spent.latency_ms - sum(spent.fixations_ms))
+        self._fixed_ms = smoothed(self._fixed_ms, spent.latency_ms - spent.fixating_ms)
         self._other_ms = smoothed(self._other_ms, spent.other_ms)
 
     def _duties(self) -> dict[str, float]:
@@ -173,14 +174,15 @@ class Controller:
             if short_ms > 0 and needed_s > interval_s:
                 interval_s, slowest = needed_s, name
         # Slowing by degrees keeps the loop listening while its models are still unsure.
-        interval_s = min(interval_s, max(2 * self._last_interval_s, 0.1), LONGEST_INTERVAL_S)
+        gradual_s = max(2 * self._last_interval_s, 2 * self._interval_s * (self.cameras > 1), 0.1)
+        interval_s = min(interval_s, gradual_s, LONGEST_INTERVAL_S / self.cameras)
         tau, cap, ruling = self._looking(allowances)
         return Settings(tau, cap, interval_s, slowest or ruling)
 
     def _looking(self, allowances: list[_Allowance]) -> tuple[float, int, str | None]:
         budget, fixation_ms = self.budget, self.costs.fixation.mean_ms
         has_budget = budget.power_w or budget.latency_ms or budget.deadline_ms
-        tau = self._useful_tau if has_budget else self.usual_tau
+        tau = self.taus.useful if has_budget else self.taus.usual
         cap, ruling = self.max_fixations, None
         if allowances and self.max_fixations:
             least = min(allowances, key=lambda allowance: allowance.aim_ms)

@@ -71,13 +71,7 @@ def is_live(path: Path) -> bool:
         return False
 
 
-def find_loop(pid: int | None) -> Path:
+def live_loops(pid: int | None = None) -> list[Path]:
     folders = [socket_folder()] + [SERVICE_FOLDER] * ("FOVEATE_RUNTIME_DIR" not in os.environ)
     found = sorted({path for folder in folders for path in folder.glob(f"{pid or '*'}.sock")})
-    live = list(filter(is_live, found))
-    if not live:
-        raise FoveateError("No loop is running here. Start one with `foveate run`.")
-    if len(live) > 1:
-        pids = ", ".join(path.stem for path in live)
-        raise FoveateError(f"Several loops are running. Choose one with --pid: {pids}.")
-    return live[0]
+    return list(filter(is_live, found))

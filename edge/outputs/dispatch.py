@@ -1,157 +1,87 @@
 """Opens the outputs that were asked for, and feeds them from the loop."""
 
-import math
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from foveate.edge.errors import FoveateError
-from foveate.edge.files import real_path, user_path
+from foveate.edge.camera import Camera
+from foveate.edge.files import user_path
+from foveate.edge.history.database import FILE, default_folder
+from foveate.edge.history.store import History
 from foveate.edge.listener import Listener
-from foveate.edge.outputs import summary
-from foveate.edge.outputs.lines import LogFile, Stdout, older
+from foveate.edge.outputs.local import Local
 from foveate.edge.outputs.outbox import Outbox
-from foveate.edge.outputs.pictures import Snapshots, ToReview
+from foveate.edge.outputs.pictures import Snapshots, for_history
+from foveate.edge.outputs.receivers import Receivers
+from foveate.edge.outputs.settings import STDOUT, Outputs
+from foveate.edge.outputs.sinks import QUEUED_LINES, Sinks
 from foveate.edge.outputs.tokens import link, view_token
 from foveate.edge.progress import log
-from foveate.edge.records import Event, FrameResult
+from foveate.edge.records import NONE, Event, FrameResult
 from foveate.edge.service import TURN
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.tracker import MOST_TRACKS
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
-    from foveate.edge.outputs.mqtt import Mqtt
-    from foveate.edge.view.pages import Pages
 
-QUEUED_LINES, QUEUED_PICTURES = 1000, 4
 QUEUED_SNAPSHOTS = MOST_TRACKS  # all their visits may end at once
-REVIEW_EVERY_S = 5.0
-STDOUT = "-"
-PATHS = ("jsonl", "events", "snapshots", "save_uncertain", "video")
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """Named as `run`'s flags are."""
-
-    jsonl: str | Path | None = None
-    events: str | Path | None = None
-    snapshots: str | Path | None = None
-    save_uncertain: str | Path | None = None
-    video: str | Path | None = None
-    quota_mb: float = 1000  # for each of the above
-    mqtt: str | None = None
-    webhook: str | None = None
-    metrics: str | None = None
-    view: str | None = None  # its address
-    token: str | None = None  # without one, the view makes its own
-    summary: bool = False  # changes and events in words, on stdout
-
-    def with_whole_paths(self) -> "Outputs":
-        given = {name: getattr(self, name) for name in PATHS}
-        whole: dict[str, Any] = {n: user_path(p) for n, p in given.items() if p and p != STDOUT}
-        return replace(self, **whole)
-
-    def check_apart_from(self, source: Path | None) -> None:
-        logs = [Path(file) for file in (self.jsonl, self.events) if file and file != STDOUT]
-        written = [*logs, *map(older, logs), *([Path(self.video)] if self.video else [])]
-        files = list(map(real_path, written))
-        is_video_read = self.video and files[-1].exists() and _is_within(files[-1], source)
-        if source and (real_path(source) in files or is_video_read):
-            raise FoveateError(f"An output would write into the source, {source}.")
-        if len(set(files)) < len(files):
-            raise FoveateError("--jsonl, --events and --video each need a file of their own.")
-
-
-def _is_within(path: Path, source: Path | None) -> bool:
-    return source is not None and real_path(path).is_relative_to(real_path(source))
+SAVING_S = 6.0  # that is left to those, at the end of a run
 
 
 class Dispatch(Listener):
-    def __init__(self, loop: "Loop", outputs: Outputs, source: Path | None = None) -> None:
-        """No quota deletes the file or folder `source`."""
-        self._loop, self._lossless, self._source = loop, loop.source.every_frame, source
-        self._quota = 1e6 * outputs.quota_mb
-        # The results of a whole file are a finite job, and all of them are wanted.
-        self._file_quota = math.inf if self._lossless else self._quota
-        self.visits: Counter[str] = Counter()
-        self._counted: list[Outbox | Mqtt] = []
-        self._on_frame: list[Callable[[FrameResult, Frame], object]] = []
-        self._on_state: list[Callable[[FrameResult], object]] = []
-        self._on_event: list[Callable[[Event], object]] = []
-        self._state: str | None = None
-        self._reviewed_s, self._slot = -math.inf, -1
-        self._stdout: Outbox[bytes] | None = None
-        self._saving: Outbox[Event] | None = None
-        self._mqtt: Mqtt | None = None
-        self._pages: Pages | None = None
-        with ExitStack() as self._stack:
-            self._open_lines(outputs)
-            self._open_receivers(outputs)
-            self._open_pages(outputs)
-            self._open_pictures(outputs)  # last, so that it is flushed first, into the others
-            self._stack = self._stack.pop_all()
-
-    def lost(self) -> dict[str, int]:
-        return {output.name: output.lost for output in self._counted}
-
-    def _outbox(
+    def __init__(
         self,
-        name: str,
-        deliver: Callable[[Any], object],
-        length: int,
-        close: Callable[[], object] = lambda: None,
-        retry: bool = False,
-    ) -> Outbox:
-        outbox = Outbox(name, deliver, length, self._lossless and not retry, retry)
-        self._stack.callback(outbox.close, close)
-        self._counted.append(outbox)
-        return outbox
+        loop: "Loop",
+        outputs: Outputs,
+        each: Mapping[Camera, Outputs] | None = None,
+        sources: Sequence[Path] = (),
+    ) -> None:
+        """`each` has the cameras' own files and notifications, where they differ from `outputs`."""
+        self._loop, each = loop, each or dict.fromkeys(loop.cameras, outputs)
+        self._cameras = {camera.name: camera for camera in loop.cameras}
+        self._visits = Counter[tuple[str, str]]()  # by camera and label
+        self._states: dict[str, str] = {}
+        with ExitStack() as stack:
+            self._sinks = Sinks(stack, all(camera.source.every_frame for camera in loop.cameras))
+            self._history = self._open_history(outputs)
+            self._snapshots = self._open_local(outputs, each, sources)
+            self._receivers = receivers = Receivers(loop, self._sinks, self._history)
+            receivers.open_mqtt(outputs)
+            receivers.open_webhooks(outputs)
+            receivers.open_notifications(each)
+            self._open_pages(outputs)
+            self._keeps_pictures = bool(self._history.path or outputs.view)
+            self._is_kept = bool(self._keeps_pictures or receivers.couriers)
+            # Last, so that it is flushed first, into the others.
+            self._saving = Outbox("history", self._save, QUEUED_LINES, self._sinks.is_lossless)
+            self._sinks.counted.append(self._saving)
+            stack.callback(self._saving.close, flush_s=SAVING_S)
+            self._sinks.stack = stack.pop_all()
 
-    def _lines(self, name: str, path: str | Path) -> Outbox[bytes]:
-        if path == STDOUT:
-            if self._stdout is None:
-                self._stdout = self._outbox("stdout", Stdout(self._loop.stop).write, QUEUED_LINES)
-            return self._stdout
-        file = LogFile(Path(path), self._file_quota)
-        return self._outbox(name, file.write, QUEUED_LINES, file.close)
+    def _open_history(self, outputs: Outputs) -> History:
+        path = history_file(outputs, self._loop.state_folder)
+        is_ours = path is None or outputs.history is True or path.parent == default_folder()
+        history = History(path, 1e6 * outputs.quota_mb, is_chosen=not is_ours)
+        self._sinks.stack.callback(history.close)
+        self._loop.history = history.path and history.path.absolute()
+        return history
 
-    def _open_lines(self, outputs: Outputs) -> None:
-        if outputs.jsonl:
-            results = self._lines("jsonl", outputs.jsonl)
-            self._on_frame.append(
-                lambda result, _: results.put(msgspec.json.encode(result) + b"\n")
-            )
-        if outputs.events:
-            events = self._lines("events", outputs.events)
-            self._on_event.append(lambda event: events.put(msgspec.json.encode(event) + b"\n"))
-        if outputs.summary and not (outputs.jsonl or outputs.events == STDOUT):
-            words = self._lines("stdout", STDOUT)
-            self._on_state.append(lambda result: words.put(summary.of_state(result)))
-            self._on_event.append(lambda event: words.put(summary.of_event(event)))
-
-    def _open_receivers(self, outputs: Outputs) -> None:
-        if outputs.mqtt:
-            from foveate.edge.outputs.mqtt import Mqtt
-
-            self._mqtt = mqtt = Mqtt(outputs.mqtt)
-            self._stack.callback(mqtt.close)
-            self._counted.append(mqtt)
-            self._on_state.append(lambda result: mqtt.state(result.state))
-            self._on_event.append(mqtt.event)
-        if outputs.webhook:
-            from foveate.edge.outputs.webhook import Webhook
-
-            post = Webhook(outputs.webhook).post
-            self._on_event.append(self._outbox("webhook", post, QUEUED_LINES, retry=True).put)
+    def _open_local(
+        self, outputs: Outputs, each: Mapping[Camera, Outputs], sources: Sequence[Path]
+    ) -> dict[str, Snapshots | None]:
+        is_taken = any(one.jsonl or STDOUT in (one.events, one.arrivals) for one in each.values())
+        snapshots = {}
+        for camera, own in each.items():
+            local = Local(self._sinks, camera, 1e6 * outputs.quota_mb, sources)
+            local.open_lines(own, outputs.summary and not is_taken, self._loop.stop)
+            snapshots[camera.name] = local.open_pictures(own)
+        return snapshots
 
     def _open_pages(self, outputs: Outputs) -> None:
         if not (outputs.view or outputs.metrics):
@@ -159,88 +89,90 @@ class Dispatch(Listener):
         from foveate.edge.view.pages import Pages
         from foveate.edge.view.server import Server
 
-        pages = Pages(self._loop, self.visits, self.lost)
+        pages, stack = Pages(self._loop, self._history, self._metrics), self._sinks.stack
         if outputs.metrics:
             server = Server(outputs.metrics, outputs.token, pages.metrics_routes())
-            self._stack.callback(server.close)
+            stack.callback(server.close)
             log.info("Metrics: %s/metrics", server.url)
         if outputs.view:
             token = outputs.token or view_token(self._loop.state_folder)
-            server = Server(outputs.view, token, pages.view_routes())
-            self._stack.callback(server.close)
-            self._pages, self._loop.view, self._loop.view_token = pages, server.url, server.token
+            server = Server(outputs.view, token, pages.view_routes(), pages.assets())
+            stack.callback(server.close)
+            self._loop.view, self._loop.view_token = server.url, server.token
             # The user's own token is never shown, and a board's log goes to the system's journal.
             is_shown = not outputs.token and not {TURN, "JOURNAL_STREAM"} & os.environ.keys()
             unshown = f"{server.url}/ (`foveate view` gives the link, with its token)"
             log.info("Live view: %s", link(server.url, token) if is_shown else unshown)
 
-    def _open_pictures(self, outputs: Outputs) -> None:
-        if outputs.video:
-            from foveate.edge.outputs.recording import Recording
+    def _lost(self) -> Counter[str]:
+        lost = Counter[str]()
+        for output in self._sinks.counted:
+            lost[output.name] += output.lost
+        return lost
 
-            ratio = self._loop.recognizer.steps.geometry.detail_ratio
-            video = Recording(Path(outputs.video), self._file_quota, ratio, self._is_source)
-            self._video = self._outbox("video", video.write, QUEUED_PICTURES, video.close)
-            self._on_frame.append(partial(self._record, video.fps))
-        if outputs.save_uncertain:
-            save = ToReview(Path(outputs.save_uncertain), self._quota).save
-            self._review = self._outbox("uncertain", lambda item: save(*item), QUEUED_PICTURES)
-            self._on_frame.append(self._keep_for_review)
-        if outputs.snapshots:
-            self._snapshots = Snapshots(Path(outputs.snapshots), self._quota, self._is_source)
-            self._saving = self._outbox("snapshots", self._save, QUEUED_SNAPSHOTS)
+    def _metrics(self) -> bytes:
+        from foveate.edge.outputs.metrics import exposition
 
-    def _is_source(self, path: Path) -> bool:
-        return _is_within(path, self._source)
-
-    def _record(self, fps: int, result: FrameResult, frame: Frame) -> None:
-        if (slot := int(frame.scene_s * fps + 1e-6)) > self._slot:
-            self._slot = slot
-            self._video.put((slot, result, frame.image, frame.origin))
-
-    def _keep_for_review(self, result: FrameResult, frame: Frame) -> None:
-        is_due = frame.scene_s - self._reviewed_s >= REVIEW_EVERY_S
-        if is_due and (unsure := self._loop.camera.unsure()):
-            self._reviewed_s, (picture, guess) = frame.scene_s, unsure
-            self._review.put((picture, result.time, guess))
+        waiting = {courier.name: courier.waiting() for courier in self._receivers.couriers}
+        return exposition(self._loop.status(), dict(self._visits), self._lost(), waiting)
 
     def _save(self, event: Event) -> None:
         """The file is in place before any message names it, and a full disk stops no message."""
+        camera = self._cameras[event.camera or ""]
         try:
-            if event.picture is not None:
-                path = self._snapshots.save(event.picture, event.time, event.label or "")
-                event.snapshot = str(path)
+            if event.picture is not None and (snapshots := self._snapshots[camera.name]):
+                label = f"{camera.name}-" * camera.is_named + (event.label or "")
+                event.snapshot = str(snapshots.save(event.picture, event.time, label))
         finally:
-            self._announce(event)
+            self._store(event)
 
-    def _announce(self, event: Event) -> None:
-        if self._pages:
-            self._pages.remember(event)
-        plain = msgspec.structs.replace(event)  # so that no queue holds on to the picture
-        for receive in self._on_event:
-            receive(plain)
+    def _store(self, event: Event) -> None:
+        plain, couriers = msgspec.structs.replace(event), self._receivers.couriers  # no picture
+        self._sinks.tell("event", event.camera, plain)
+        unstored: Event | None = plain
+        try:
+            if self._is_kept:
+                pictures = for_history(event) if self._keeps_pictures else None
+                self._history.add(plain, pictures, [courier.receiver for courier in couriers])
+            unstored = None
+        finally:
+            for courier in couriers:
+                courier.wake(unstored)
 
     def frame(self, result: FrameResult, frame: Frame) -> None:
-        for receive in self._on_frame:
-            receive(result, frame)
-        if result.state != self._state:
-            self._state = result.state
-            for notice in self._on_state:
-                notice(result)
+        self._sinks.tell("frame", result.camera, result, frame)
+        if result.state != self._states.get(result.camera):
+            self._states[result.camera] = result.state
+            self._sinks.tell("state", result.camera, result)
+        self._receivers.show(self._cameras[result.camera], result.state)
+
+    def arrival(self, event: Event) -> None:
+        self._sinks.tell("arrival", event.camera, event)
 
     def event(self, event: Event) -> None:
+        camera = self._cameras[event.camera or ""]
         if event.event == "visit":
-            self.visits[event.label or ""] += 1
-        elif event.event == "camera_down":
-            self._state = None
-            if self._mqtt:
-                self._mqtt.state(event.event)
-        if self._saving is not None and (self._lossless or len(self._saving) < QUEUED_SNAPSHOTS):
-            self._saving.put(event)
-        else:
-            self._announce(event)
+            self._visits[camera.name, event.label or ""] += 1
+        if event.event == "camera_down":
+            self._states.pop(camera.name, None)
+            self._receivers.show(camera, event.event)
+        elif camera.connection == "ended":
+            self._receivers.show(camera, NONE)
+        has_room = self._sinks.is_lossless or len(self._saving) < QUEUED_SNAPSHOTS
+        self._saving.put(event if has_room else msgspec.structs.replace(event))
+
+    def beat(self) -> None:
+        self._receivers.beat()
 
     def close(self) -> None:
-        self._stack.close()
-        has_failed = any(isinstance(o, Outbox) and o.has_failed for o in self._counted)
-        self._loop.incomplete = has_failed or (self._lossless and any(self.lost().values()))
+        sinks = self._sinks
+        sinks.stack.close()
+        lacks_any = any(self._lost().values()) or any(c.left for c in self._receivers.couriers)
+        has_failed = any(output.has_failed for output in sinks.counted)
+        self._loop.incomplete |= has_failed or (sinks.is_lossless and lacks_any)
+
+
+def history_file(outputs: Outputs, state_folder: Path | None) -> Path | None:
+    if isinstance(outputs.history, bool):
+        return state_folder / FILE if outputs.history and state_folder else None
+    return user_path(outputs.history)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from foveate.edge.images import Image
-from foveate.edge.records import NONE, FrameResult, Result, SeenObject
-from foveate.edge.runtime.geometry import Box, resize
+from foveate.edge.images import Image, encode_image
+from foveate.edge.records import NONE, Event, FrameResult, Result, SeenObject
+from foveate.edge.runtime.geometry import Box, resize, shrunk
 from foveate.edge.runtime.recognizer import Recognizer
 
 COLOURS = ((255, 196, 0), (0, 220, 255), (255, 110, 200), (120, 255, 120))
@@ -16,6 +16,7 @@ WHITE, DARK = (255, 255, 255), (24, 24, 24)
 LINE = 20  # pixels for each line of text
 NOTES = 4
 TILE = (400, 300)
+PORTRAIT_SIDE = 1280
 SHEET_COLUMNS, SHEET_TILES = 3, 9
 
 
@@ -25,6 +26,20 @@ def _text(canvas: Image, text: str, x: int, y: int, colour: tuple[int, int, int]
     x = max(min(x, canvas.shape[1] - width - 8), 0)
     cv2.rectangle(canvas, (x, y), (x + width + 8, y + LINE - 1), DARK, cv2.FILLED)
     cv2.putText(canvas, text, (x + 4, y + LINE - 5), font, 0.5, colour, 1, cv2.LINE_AA)
+
+
+def _outline(canvas: Image, box: Box) -> None:
+    for colour, thickness in ((DARK, 4), (WHITE, 2)):
+        cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, thickness)
+
+
+def portrait(event: Event) -> bytes:
+    """A JPEG of its frame with the visitor outlined, small enough for a phone."""
+    assert event.box is not None
+    picture = shrunk(event.picture, PORTRAIT_SIDE)
+    zoom = len(picture) / len(event.picture)
+    _outline(picture, Box(*(round(edge * zoom) for edge in event.box)))
+    return encode_image(picture, ".jpg", quality=85)
 
 
 def _is_current(fixation: tuple[int, int, int, int], state: str, objects: list[SeenObject]) -> bool:
@@ -93,9 +108,7 @@ def annotate(
         if (slot := index - first_noted) >= 0:
             _text(canvas, note, slot % 2 * TILE[0] // 2, height + (2 + slot // 2) * LINE, colour)
     for seen in objects:
-        box = placed(seen.box)
-        for colour, thickness in ((DARK, 4), (WHITE, 2)):
-            cv2.rectangle(canvas, box[:2], (box.x1 - 1, box.y1 - 1), colour, thickness)
+        _outline(canvas, placed(seen.box))
     for seen in objects:
         box = placed(seen.box)
         _text(canvas, f"{seen.label} {seen.confidence:.0%}", box.x0, max(box.y0 - LINE, 0), WHITE)

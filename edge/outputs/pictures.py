@@ -1,4 +1,4 @@
-"""Folders of saved frames, each with a quota."""
+"""Saved frames: in folders that each have a quota, and in the history."""
 
 import itertools
 import os
@@ -10,12 +10,25 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from foveate.edge.files import write_bytes
+from foveate.edge.history.store import Pictures
 from foveate.edge.images import Image, encode_image, write_image
 from foveate.edge.outputs.names import escaped
+from foveate.edge.records import Event
+from foveate.edge.runtime.geometry import Box, Geometry, shrunk
 
 # Only files that are named like ours count towards the quota.
 _OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z(-.*)?\.jpg", re.DOTALL)
 _HEADER_BYTES = 512
+_THUMBNAIL = Geometry((1, 1), base_side=1.0)
+THUMBNAIL_SIDE, HISTORY_QUALITY = 160, 85
+
+
+def for_history(visit: Event) -> Pictures | None:
+    if visit.picture is None or visit.box is None:
+        return None
+    around = _THUMBNAIL.window(visit.picture, Box(*visit.box)).window(visit.picture)
+    both = shrunk(around, THUMBNAIL_SIDE), visit.picture
+    return Pictures(*(encode_image(image, ".jpg", HISTORY_QUALITY) for image in both))
 
 
 def _stamp(unix_s: float) -> str:
@@ -79,12 +92,13 @@ class ToReview:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._quota, self._used, self._offered = folder, quota, 0, 0
 
-    def save(self, image: Image, unix_s: float, label: str) -> None:
+    def save(self, image: Image, unix_s: float, label: str, camera: str | None = None) -> None:
         if self._offered % self.RECOUNT_EVERY == 0:
             self._used = sum(size for _, size in _saved(self._folder, "*/*.jpg"))
         self._offered += 1
         if self._used >= self._quota:
             raise OSError(f"{self._folder} has reached its quota. Move the pictures elsewhere.")
-        path = self._folder / escaped(label) / f"{_stamp(unix_s)}.jpg"
+        name = _stamp(unix_s) + (f"-{escaped(camera)}" if camera else "")
+        path = self._folder / escaped(label) / f"{name}.jpg"
         write_image(path, image)
         self._used += path.stat().st_size

@@ -39,8 +39,9 @@ class _Part:
         self._video.metadata["comment"] = SIGNATURE
         stream = self._video.add_stream(CODEC, FPS, QUALITY)
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height = size
-        stream.pix_fmt, stream.gop_size, stream.thread_count = "yuv420p", KEY_FRAME_S * FPS, 1
+        codec = stream.codec_context
+        codec.width, codec.height = size
+        codec.pix_fmt, codec.gop_size, codec.thread_count = "yuv420p", KEY_FRAME_S * FPS, 1
         self._stream, self._numbers, self._synced = stream, itertools.count(), 0.0
 
     def write(self, canvas: Image, repeats: int) -> None:

@@ -1,5 +1,6 @@
 """The addresses of receivers."""
 
+import ipaddress
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +15,13 @@ class Url(NamedTuple):
     login: tuple[str, str] | None
     path: str
     without_login: str
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def parse_url(text: str, schemes: tuple[str, ...], example: str) -> Url:

@@ -24,6 +24,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Webhook:
     def __init__(self, address: str) -> None:
         self._url = parse_url(address, ("http", "https"), "https://example.org/hook")
+        self.address = self._url.without_login
         self._headers = {"Content-Type": "application/json", "User-Agent": "foveate"}
         if login := self._url.login:
             encoded = base64.b64encode(":".join(login).encode()).decode()

@@ -33,7 +33,7 @@ class Pixels:
     """Turns one stream's frames into pictures as a player shows them: upright, and unsquashed."""
 
     def __init__(self, stream: Any, layout: str) -> None:
-        stream.thread_count = 1  # decoder threads would hide their work from the budgets
+        stream.codec_context.thread_count = 1  # more would hide their work from the budgets
         shape = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
         self._stretch = min(max(float(shape or 1), 1 / MOST_STRETCH), MOST_STRETCH)
         self._layout, self._converter = layout, VideoReformatter()

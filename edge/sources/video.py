@@ -34,7 +34,7 @@ class Video:
         stream = self._file.streams.best("video")
         if not isinstance(stream, av.VideoStream) or not stream.codec_context:
             raise ImageError(f"{path} is damaged, or not a video: it has no pictures.")
-        if max(stream.width, stream.height) > MAX_SIDE:
+        if max(stream.codec_context.width, stream.codec_context.height) > MAX_SIDE:
             raise ImageError(f"{path} is larger than the limit of {MAX_SIDE} pixels a side.")
         self._stream, self._pixels = stream, Pixels(stream, "rgb24")
         fps = float(stream.average_rate or stream.guessed_rate or 0)

@@ -54,16 +54,19 @@ def _colour_terms(pixels: np.ndarray) -> np.ndarray:
 
 class BackgroundModel:
     def __init__(self, picture: Image, watched: np.ndarray) -> None:
-        """`watched` is 0 in the areas to ignore, and 255 elsewhere."""
-        self._mean, self._watched = picture.astype(np.float32), watched
+        self.watch(watched)
+        self._mean, self._updates = picture.astype(np.float32), 0
         self._variance = np.zeros(watched.shape, np.float32)
         self._threshold = np.full(watched.shape, NOISE, np.uint8)
-        self._pixels, self._updates = max(cv2.countNonZero(watched), 1), 0
         self._share, self._shift, self._shaking_s = 0.0, (0, 0), 0.0
         self._mask = np.zeros_like(watched)  # of the last picture
         self.guessed = np.zeros_like(watched)  # 255 where the light changed behind an object
         rows, columns = (cv2.getOptimalDFTSize(max(side // 3, 4)) for side in watched.shape)
         self._taper = cv2.createHanningWindow((columns, rows), cv2.CV_32F)
+
+    def watch(self, watched: np.ndarray) -> None:
+        """It is 0 in the areas to ignore, and 255 elsewhere."""
+        self._watched, self._pixels = watched, max(cv2.countNonZero(watched), 1)
 
     def compare(self, picture: Image, occupied: np.ndarray) -> Foreground:
         """Follows shake and light. `occupied` is 255 where objects are known to be."""

@@ -54,6 +54,11 @@ class Motion:
         self.is_new = False  # the background was replaced by the last picture
         self.ghosts: list[Ghost] = []  # that the last picture showed
 
+    def mask(self, masks: Sequence[Region]) -> None:
+        self._watched = self._painted(masks, 255, 0)
+        for model in filter(None, (self._model, self._candidate)):
+            model.watch(self._watched)
+
     def _painted(self, regions: Iterable[Region], outside: int, inside: int) -> np.ndarray:
         mask = np.full((round(self._whole.y1), round(self._whole.x1)), outside, np.uint8)
         for region in regions:

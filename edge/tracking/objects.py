@@ -183,6 +183,18 @@ class Objects:
         is_supported = track.has_come or track.is_in_calm or one.name.confidence > SURE
         return is_supported and not self._is_piece(track)
 
+    def arrivals(self) -> list[Visit]:
+        """The visits so far of those that have a new name. A piece of a visitor is none."""
+        arrived = []
+        for one in self:
+            if not (one.name and one.answer) or one.name.label in (UNCERTAIN, *one.announced):
+                continue
+            others = (other for other in self if other is not one and other.announced)
+            if self.is_visit(one) and not any(self._are_one(one, other) for other in others):
+                one.announced.add(one.name.label)
+                arrived.append(Visit(one.id, one.name, one.first, one.last, *one.answer.surest[:2]))
+        return arrived
+
     def end(self, now_s: float, is_owed: IsOwed) -> list[Visit]:
         """The visits that are over. One that is owed an observation waits another gap for it."""
 

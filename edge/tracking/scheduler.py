@@ -1,11 +1,15 @@
 """Gives the next observation to the subject that will gain most from it, on any camera."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Generic, TypeVar
 
 from foveate.edge.records import StopReason
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.steps import stop_reason
 from foveate.edge.tracking.subjects import Answer, Subject
+
+Camera = TypeVar("Camera", bound=Hashable)
+LEAST_GAIN = 0.02
 
 
 def settled_by(answer: Answer, geometry: Geometry, tau: float) -> StopReason | None:
@@ -13,6 +17,12 @@ def settled_by(answer: Answer, geometry: Geometry, tau: float) -> StopReason | N
     if answer.is_provisional and len(answer.scales) < geometry.max_fixations and tau > 0:
         return None
     return stop_reason(answer.belief, geometry, tau)
+
+
+def wants(subject: Subject, geometry: Geometry, tau: float) -> bool:
+    """False where it is settled, or is waiting for a better view."""
+    is_settled = subject.progress and settled_by(subject.progress, geometry, tau)
+    return subject.view is not None and not (is_settled or subject.is_familiar)
 
 
 def _gain(subject: Subject) -> tuple[bool, bool, float]:
@@ -23,11 +33,23 @@ def _gain(subject: Subject) -> tuple[bool, bool, float]:
     return False, subject.is_urgent, (1 - answer.belief.stop_score) / (1 + len(answer.scales)) ** 2
 
 
-def choose(subjects: Iterable[Subject], geometry: Geometry, tau: float) -> Subject | None:
-    """None where all are settled, or are waiting for a better view."""
+class Scheduler(Generic[Camera]):
+    """A camera's gain doubles each time that it is passed over, so that none starves (aging)."""
 
-    def wants(subject: Subject) -> bool:
-        is_settled = subject.progress and settled_by(subject.progress, geometry, tau)
-        return subject.view is not None and not (is_settled or subject.is_familiar)
+    def __init__(self) -> None:
+        self._passed_over: dict[Camera, int] = {}
 
-    return max(filter(wants, subjects), key=_gain, default=None)
+    def choose(self, wanting: Mapping[Camera, Sequence[Subject]]) -> tuple[Camera, Subject] | None:
+        def priority(pair: tuple[Camera, Subject]) -> tuple[bool, bool, float]:
+            is_glance, is_urgent, gain = _gain(pair[1])
+            turns = min(self._passed_over.get(pair[0], 0), 64)
+            return is_glance, is_urgent, (gain + LEAST_GAIN) * 2**turns
+
+        best = ((camera, max(each, key=_gain)) for camera, each in wanting.items() if each)
+        return max(best, key=priority, default=None)
+
+    def fixated(self, chosen: Camera, wanting: Mapping[Camera, Sequence[Subject]]) -> None:
+        for camera, subjects in wanting.items():
+            is_waiting = any(subject.is_urgent for subject in subjects)
+            self._passed_over[camera] = self._passed_over.get(camera, 0) + is_waiting
+        self._passed_over[chosen] = 0

@@ -33,6 +33,7 @@ class TrackedObject:
     subject: Subject = field(default_factory=lambda: Subject(moves=True))
     name: Name | None = None  # None until an answer can be acted on
     answer: Answer | None = None  # that the name is from
+    announced: set[str] = field(default_factory=set)  # the labels of its arrivals
     _best: tuple[float, View] | None = None  # its best view since the last was offered
     _glanced: Region | None = None  # where it was at its glance
     _was_cut: bool = False  # by the picture's border, at its glance

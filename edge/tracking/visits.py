@@ -124,3 +124,9 @@ class Visit:
         )
         event.picture = self.snapshot
         return event
+
+    def arrival(self, camera: str, file: Path | None = None) -> Event:
+        """The visit so far, which has no end yet."""
+        event = self.event(camera, file)
+        event.event, event.end, event.duration_s = "arrival", None, None
+        return event

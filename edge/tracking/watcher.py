@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from foveate.edge.images import Image
 from foveate.edge.records import NONE, UNCERTAIN
-from foveate.edge.runtime.geometry import Geometry
+from foveate.edge.runtime.geometry import Box, Geometry
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.motion import Motion
 from foveate.edge.tracking.objects import Objects
@@ -42,7 +42,17 @@ class Watcher:
         self._seconds = self._unseen_s = 0.0
         self._ended: list[Visit] = []
         self.is_blank = False
+        self._masks: tuple[Box, ...] = ()
         self.state = NONE
+        self.arrivals: list[Visit] = []  # of the last `conclude` or `finish`
+
+    @property
+    def is_occupied(self) -> bool:
+        """Whether a visit is under way."""
+        objects = self._objects
+        return self._scene_visits.is_occupied or bool(
+            objects and any(map(objects.is_visit, objects))
+        )
 
     @property
     def is_tracking(self) -> bool:
@@ -95,6 +105,9 @@ class Watcher:
                 self._motion, self._geometry, self._naming, self._reporting, self._ids
             )
             self._shape = frame.image.shape
+        elif frame.masks != self._masks:
+            self._motion.mask(_masks(frame, picture))
+        self._masks = frame.masks
         blobs = self._motion.see(picture, self._objects.occupied(now.scene_s), self._unseen_s)
         self._objects.follow(blobs, frame, now, self._unseen_s)
         self._motion.learn(self._objects.occupied(now.scene_s), self._unseen_s)
@@ -132,9 +145,10 @@ class Watcher:
     def conclude(self, is_owed: Callable[[Subject], bool]) -> list[Visit]:
         """`is_owed` says whether a subject's next observation is under way, or soon will be."""
         assert self._now is not None
-        visits, self._ended = self._ended, []
+        visits, self._ended, self.arrivals = self._ended, [], []
         if self._objects:
             self._objects.name(is_owed)
+            self.arrivals += self._objects.arrivals()
             visits += self._objects.end(self._now.scene_s, is_owed)
         if self.is_tracking:
             visits += self._scene_visits.finish()
@@ -147,14 +161,17 @@ class Watcher:
             is_empty = self.is_blank or (self._motion is not None and self._motion.is_settling)
             name = NOTHING if is_empty else self._naming(answer.belief.probabilities)
             visits += self._scene_visits.see(name, answer.surest, self._now, self._seconds)
+            self.arrivals += self._scene_visits.arrivals
             self.state = self._scene_visits.state
         return visits
 
     def finish(self) -> list[Visit]:
         """Ends every visit, with the answers as they are."""
         visits, self._ended = self._ended + self._scene_visits.finish(), []
+        self.arrivals = []
         if self._objects:
             self._objects.name(lambda _: False)
+            self.arrivals = self._objects.arrivals()
             visits += self._objects.finish()
         return sorted(visits, key=lambda visit: visit.last)
 

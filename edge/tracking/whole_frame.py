@@ -83,7 +83,15 @@ class _Run:
     name: Name
     surest: View
     lead_s: float = 0.0
-    is_visit: bool = False
+    id: str | None = None  # from when it is a visit
+
+    @property
+    def is_visit(self) -> bool:
+        return self.id is not None
+
+    def visit(self) -> Visit:
+        assert self.id is not None
+        return Visit(self.id, self.name, self.first, self.last, self.surest.image, self.surest.box)
 
 
 class SceneVisits:
@@ -99,9 +107,14 @@ class SceneVisits:
         self._emptiness_s = self._shortest_s
         self._previous = NONE
         self.state = NONE
+        self.arrivals: list[Visit] = []  # of the last frame
+
+    @property
+    def is_occupied(self) -> bool:
+        return any(run.is_visit for run in self._runs.values())
 
     def see(self, name: Name, view: View, now: Moment, seconds: float) -> list[Visit]:
-        most_s = 2 * self._shortest_s
+        most_s, self.arrivals = 2 * self._shortest_s, []
         if name.is_visitor and name.label not in self._runs:
             self._runs[name.label] = _Run(now, now, name, view)
         for label, run in self._runs.items():
@@ -115,9 +128,11 @@ class SceneVisits:
             if run.lead_s == 0 and not run.is_visit and seconds < self._shortest_s / 4:
                 run.first = now
             run.lead_s = min(run.lead_s + seconds, most_s)
-            run.is_visit |= run.lead_s > self._shortest_s + 1e-6
             if name.confidence > run.name.confidence:
                 run.name, run.surest = name, view
+            if not run.is_visit and run.lead_s > self._shortest_s + 1e-6:
+                run.id = next(self._ids)
+                self.arrivals += [run.visit()] * (label != UNCERTAIN)
         self._previous = name.label
         change_s = seconds if name.label == NONE else -seconds
         self._emptiness_s = min(max(self._emptiness_s + change_s, 0), self._shortest_s)
@@ -141,11 +156,7 @@ class SceneVisits:
 
     def _end(self, labels: list[str]) -> list[Visit]:
         runs = [self._runs.pop(label) for label in labels]
-        return [
-            Visit(next(self._ids), run.name, run.first, run.last, run.surest.image, run.surest.box)
-            for run in runs
-            if run.is_visit
-        ]
+        return [run.visit() for run in runs if run.is_visit]
 
     def finish(self) -> list[Visit]:
         self.state, self._emptiness_s = NONE, self._shortest_s

@@ -2,11 +2,12 @@
 
 import contextlib
 import hmac
-import ipaddress
 import re
 import socket
 import socketserver
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
@@ -16,8 +17,11 @@ import msgspec
 
 from foveate.edge import secrets
 from foveate.edge.errors import FoveateError
+from foveate.edge.outputs.urls import is_loopback
+from foveate.edge.progress import log
 
-MAX_CLIENTS, MAX_BODY_BYTES, SHORTEST_TOKEN = 32, 4096, 8
+MAX_CLIENTS, MAX_BODY_BYTES, SHORTEST_TOKEN = 32, 2**15, 8
+SIGN_IN, SIGNED_IN_S = "/sign-in", 30 * 86400
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
@@ -36,13 +40,6 @@ class Response(NamedTuple):
 
 
 Routes = Mapping[tuple[str, str], Callable[[dict[str, str], bytes], Response]]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -70,12 +67,14 @@ class _Handler(BaseHTTPRequestHandler):
         is_link = path == "/" and self.headers.get("Sec-Fetch-Dest") == "document"
         return self.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not is_link
 
-    def _has_token(self, query: dict[str, str]) -> bool:
-        cookie = re.search(rf"\b{self.server.cookie}=([^;]*)", self.headers.get("Cookie", ""))
-        bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        offers = query.get("token", ""), bearer, unquote(cookie[1]) if cookie else ""
+    def _is_token(self, *offers: str) -> bool:
         wanted = self.server.token.encode()
         return any(hmac.compare_digest(o.encode(errors="replace"), wanted) for o in offers)
+
+    def _is_signed_in(self) -> bool:
+        cookie = re.search(rf"\b{self.server.cookie}=([^;]*)", self.headers.get("Cookie", ""))
+        bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        return not self.server.token or self._is_token(bearer, unquote(cookie[1]) if cookie else "")
 
     def _answer(self) -> Response:
         url = urlsplit(self.path)
@@ -85,24 +84,46 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(length)
         if self._is_foreign(url.path):
             return Response(b"Only the page itself may ask for this.", status=403)
-        if self.server.token and not self._has_token(query):
-            return Response(b"This needs its token. `foveate view` gives the link.", status=401)
-        if not (route := self.server.routes.get((self.command, url.path))):
-            return Response(b"There is no such page.", status=404)
         # No form on another site can send this type.
         if self.command == "POST" and self.headers.get_content_type() != "application/json":
             return Response(b"Send application/json.", status=415)
-        response = route(query, body)
-        if self.server.token and "token" in query:
-            cookie = f"{self.server.cookie}={quote(self.server.token)}; HttpOnly; SameSite=Strict"
-            response = response._replace(headers={**response.headers, "Set-Cookie": cookie})
-        return response
+        if (self.command, url.path) == ("POST", SIGN_IN):
+            if self._is_token(typed := msgspec.json.decode(body, type=str), typed.strip()):
+                return self._with_cookie(Response(b"{}", "application/json"))
+            return Response(b"That token is wrong.", status=401)
+        # A token that is pasted into a link may hold +, & or %, with nothing escaped.
+        pasted = url.query.partition("token=")[2]
+        has_token = bool(pasted) and self._is_token(query.get("token", ""), pasted, unquote(pasted))
+        response = self._route(url.path, query, body, has_token or self._is_signed_in())
+        return self._with_cookie(response) if has_token else response
+
+    def _route(self, path: str, query: dict[str, str], body: bytes, is_allowed: bool) -> Response:
+        if self.command == "GET" and (asset := self.server.assets.get(path)):
+            # The page itself shows nothing until its form has been given the token.
+            return asset if is_allowed or path != "/" else asset._replace(status=401)
+        if not is_allowed:
+            return Response(b"This needs its token. `foveate view` gives the link.", status=401)
+        if not (route := self.server.routes.get((self.command, path))):
+            return Response(b"There is no such page.", status=404)
+        return route(query, body)
+
+    def _with_cookie(self, response: Response) -> Response:
+        cookie = f"{self.server.cookie}={quote(self.server.token)}; Max-Age={SIGNED_IN_S}"
+        headers = {**response.headers, "Set-Cookie": f"{cookie}; HttpOnly; SameSite=Strict"}
+        return response._replace(headers=headers)
 
     def do_GET(self) -> None:
         try:
             response = self._answer()
         except (FoveateError, ValueError, msgspec.DecodeError) as error:
-            response = Response(str(error).encode(), status=400)
+            response = Response(str(error).encode(errors="replace"), status=400)
+        except (ConnectionError, TimeoutError):
+            raise
+        except Exception as error:
+            self.server.handle_error(self.request, self.client_address)
+            cause = error.strerror if isinstance(error, OSError) else None
+            said = secrets.hide(f"foveate failed: {cause or 'its log says why'}.")
+            response = Response(said.encode(errors="replace"), status=500)
         self.close_connection |= response.status >= 400
         self.send_response(response.status)
         sizes = {"Content-Type": response.kind, "Content-Length": str(len(response.content))}
@@ -117,7 +138,11 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: str, token: str | None, routes: Routes) -> None:
+    def __init__(
+        self, address: str, token: str | None, routes: Routes, assets: Mapping[str, Response] = {}
+    ) -> None:
+        """`assets` need no token."""
+        self.assets, self._reported = assets, set[str]()
         host, port = parse_address(address)
         self.token, self.routes = secrets.expand(token or ""), routes
         if (token or not is_loopback(host)) and len(self.token) < SHORTEST_TOKEN:
@@ -149,7 +174,12 @@ class Server(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A viewer that leaves in the middle of a reply is nothing to report."""
+        """Each fault is logged once, since the page asks again. A viewer that leaves is none."""
+        has_left = isinstance(sys.exc_info()[1], ConnectionError | TimeoutError) or self._closing
+        if not has_left and (fault := traceback.format_exc()) not in self._reported:
+            self._reported.add(fault)
+            for line in ["The live view failed to answer a request.", *fault.splitlines()]:
+                log.error("%s", line)
 
     def close(self) -> None:
         self._closing = True

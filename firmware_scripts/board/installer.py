@@ -15,7 +15,7 @@ from foveate.edge.files import write_bytes
 from foveate.edge.progress import note
 from foveate.firmware_scripts.board import processes, releases, settings, unit
 from foveate.firmware_scripts.board.layout import CONFIG, PYTHON, Layout
-from foveate.firmware_scripts.board.receiving import receive
+from foveate.firmware_scripts.board.receiving import bundles_of, receive
 
 KEEPER_START_S = 30
 
@@ -35,10 +35,10 @@ def alone(layout: Layout) -> Iterator[None]:
         yield
 
 
-def _check(layout: Layout, release: str) -> None:
+def _check(layout: Layout, release: str, bundle: str) -> None:
     """Builds any engines, replays the reference inputs and times the steps."""
     backend = f"--backend={layout.described(release)['backend']}"
-    command = layout.command(release, "check", layout.release(release) / "bundle", backend)
+    command = layout.command(release, "check", layout.release(release) / bundle, backend)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(
         ["nice", *command], env=layout.environment(), text=True, **pipes
@@ -90,12 +90,15 @@ def _place_commands(layout: Layout, plan: dict) -> None:
 
 
 def _outcome(layout: Layout, changed: bool, received: int = 0) -> dict:
-    release = layout.current()
+    release, cameras = layout.current(), dict[str, dict]()
+    for pid in processes.loops(layout):
+        cameras |= processes.cameras(processes.status(layout, pid))
     return {
         "release": release,
         "model": layout.described(release)["model"],
         "changed": changed,
         "received": received,
+        "cameras": {name: camera["connection"] for name, camera in cameras.items()},
     }
 
 
@@ -115,6 +118,8 @@ def _release(layout: Layout, plan: dict) -> str:
     """A release is a model, a runtime and a config, so another config makes another release."""
     runtime, present = releases.build_runtime(layout, plan), settings.read(layout / "site")
     wanted, current = settings.planned(present, plan), next(iter(layout.history()), None)
+    if current and not plan["config"]:  # the config stays, and so do the bundles that it names
+        plan["camera_bundles"] = layout.described(current).get("camera_bundles", {})
     is_same = current and wanted == present and releases.holds(layout, current, plan, runtime)
     release = current if current and is_same else releases.name_after(current, plan, runtime)
     releases.build_release(layout, release, plan, runtime)
@@ -144,7 +149,8 @@ def install(layout: Layout, kit: BinaryIO) -> dict:
             )
             if changed := bool(is_new or received or not is_running):
                 note("Checking")
-                _check(layout, release)
+                for bundle in bundles_of(plan):
+                    _check(layout, release, bundle)
                 if not layout.history():
                     _place_commands(layout, plan)
                 switch(layout, release, plan["health_s"])

@@ -31,6 +31,11 @@ KEPT_RELEASES = 3
 _CREDENTIALS = struct.Struct("3i")
 
 
+def _trouble(name: str, cameras: dict[str, dict]) -> str:
+    camera = cameras[name]
+    return f"{name if len(cameras) > 1 else camera['source']}: {camera['fault'] or 'no frame came'}"
+
+
 class Keeper:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._log, self._watchdog = layout, Logbook(layout.log), service.Watchdog()
@@ -126,7 +131,8 @@ class Keeper:
         processes.stop(processes.loops(self._layout), self._sleep)
         self._loop = None
 
-    def _await_health(self, backend: str, timeout_s: float) -> None:
+    def _await_health(self, backend: str, timeout_s: float, excused: set[str]) -> None:
+        """Every camera has to work, but for those `excused`, and at least one does."""
         loop, started, cause = self._loop, time.monotonic(), "it did not answer"
         assert loop is not None
         while (waited := time.monotonic() - started) < timeout_s:
@@ -136,19 +142,26 @@ class Keeper:
                 if status["backend"] != backend:
                     raise FoveateError(f"It runs on {status['backend']}, not on {backend}.")
                 enough = HEALTHY_FRAMES if waited < SLOW_CAMERA_S else 1
-                if status["camera"] == "up" and status["frames"] >= enough and waited > PROBATION_S:
+                cameras = processes.cameras(status)
+                idle = {n for n, c in cameras.items() if c["fault"] or c["frames"] < enough}
+                wanting = idle if len(idle) == len(cameras) else idle - excused
+                if not wanting and waited > PROBATION_S:
                     return
-                cause = f"{status['source']}: {status['camera_fault'] or 'no frame came'}"
+                cause = "; ".join(_trouble(name, cameras) for name in sorted(wanting))
             self._sleep(0.1)
         raise FoveateError(f"It recognized no fresh frames in {timeout_s:g} s ({cause}).")
 
     def _try(self, request: dict) -> None:
         layout, release, before = self._layout, request["release"], self._loop
         self._log.write(f"Trying release {release}.")
+        # A camera that is down already says nothing against the new release.
+        cameras = processes.cameras(processes.status(layout, before.pid) if before else None)
+        excused = {name for name, camera in cameras.items() if camera["fault"]}
         try:
             self._take_over(release, on_trial=True)
             if request["health_s"]:
-                self._await_health(layout.described(release)["backend"], request["health_s"])
+                backend = layout.described(release)["backend"]
+                self._await_health(backend, request["health_s"], excused)
             earlier = layout.history()[request["is_rollback"] :]
             layout.record(list(dict.fromkeys([release, *earlier]))[:KEPT_RELEASES])
             settings.conclude(layout)

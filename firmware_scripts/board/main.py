@@ -44,6 +44,8 @@ def _cli(layout: Layout, *arguments: str) -> NoReturn:
     told = layout.environment() | {"FOVEATE_BUNDLE": str(layout.release(release) / "bundle")}
     if arguments[:1] == ("run",):  # a loop that is started by hand is not the board's
         del told["FOVEATE_RUNTIME_DIR"]
+    if arguments[:1] in (("visits",), ("answer-visits",)):
+        told["STATE_DIRECTORY"] = str(layout / "site")
     if layout.prefix.stat().st_uid != os.getuid():
         told[SHARED_CACHE] = str(Path(told.pop("XDG_CACHE_HOME"), "foveate"))
     os.umask(0o022)
@@ -57,9 +59,16 @@ def _doctor(layout: Layout, *flags: str) -> NoReturn:
     _cli(layout, "doctor", "--json", *flags)
 
 
+def _visits(layout: Layout, request: str) -> NoReturn:
+    runtime = layout / "runtimes" / layout.described(layout.current())["runtime"]
+    if not any(runtime.glob("lib/*/site-packages/foveate/edge/history")):
+        raise FoveateError("Its release is from before foveate kept a history. Deploy again.")
+    _cli(layout, "answer-visits", request)
+
+
 def main(archive: str) -> None:
     name, prefix, *arguments = sys.argv[1:]
-    if name not in ("logs", "cli", "doctor"):
+    if name not in ("logs", "cli", "doctor", "visits"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the work goes on when SSH dies
         os.umask(0o022)
     commands: dict = {
@@ -75,6 +84,7 @@ def main(archive: str) -> None:
         "logs": _logs,
         "cli": _cli,
         "doctor": _doctor,
+        "visits": _visits,
     }
     try:
         result = commands[name](Layout.at(prefix), *arguments)

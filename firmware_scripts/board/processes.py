@@ -56,6 +56,13 @@ def stop(pids: list[int], sleep: Callable[[float], object] = time.sleep) -> None
             sleep(0.02)
 
 
+def cameras(status: dict | None) -> dict[str, dict]:
+    """By name. A release before 0.3 describes its only camera among the other fields."""
+    if status is None or "cameras" in status:
+        return {camera["name"]: camera for camera in (status or {}).get("cameras", ())}
+    return {"camera": status | {"connection": status["camera"], "fault": status["camera_fault"]}}
+
+
 def status(layout: Layout, pid: int) -> dict | None:
     try:
         return json.loads(exchange(layout.socket(pid), b"{}"))["status"]

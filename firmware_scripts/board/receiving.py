@@ -23,16 +23,25 @@ def sound_objects(layout: Layout) -> list[str]:
     return [path.name for path in stored if checksum(path) == path.name]
 
 
+def bundles_of(plan: dict) -> dict[str, dict[str, str]]:
+    """By its folder in a release, the checksum of each bundle's files."""
+    return {"bundle": plan["bundle"], **plan.get("camera_bundles", {})}
+
+
 def files_of(plan: dict) -> dict[str, str]:
-    return {**plan["wheels"], **plan["bundle"], "board.pyz": plan["installer"]}
+    bundles = bundles_of(plan).items()
+    bundled = {f"{folder}/{name}": one for folder, files in bundles for name, one in files.items()}
+    return {**plan["wheels"], **bundled, "board.pyz": plan["installer"]}
 
 
 def _check(layout: Layout, plan: dict) -> None:
-    for name, digest in (
-        *plan["wheels"].items(),
-        *plan["bundle"].items(),
-        ("x", plan["installer"]),
-    ):
+    named = [*plan["wheels"].items(), ("x", plan["installer"])]
+    for folder, files in bundles_of(plan).items():
+        named += [
+            (folder if folder.startswith("bundle") else "", plan["installer"]),
+            *files.items(),
+        ]
+    for name, digest in named:
         if not (_PLAIN_NAME.fullmatch(name) and _CHECKSUM.fullmatch(digest)):
             raise FoveateError(f"The kit names {name!r}, which is not a plain file name.")
     free = shutil.disk_usage(layout.prefix).free

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from foveate.edge.files import scratch_beside, write_bytes
 from foveate.firmware_scripts.board.layout import Layout
-from foveate.firmware_scripts.board.receiving import files_of
+from foveate.firmware_scripts.board.receiving import bundles_of, files_of
 
 ENGINES = "*/engines/*.engine"
 NEVER_IMPORTED = re.compile(r"onnxruntime/(transformers|tools|quantization)|/lexers/|/tests?/")
@@ -51,11 +51,11 @@ def build_runtime(layout: Layout, plan: dict) -> str:
 
 
 def name_after(earlier: str | None, plan: dict, runtime: str) -> str:
-    return _name(earlier, runtime, plan["bundle"])
+    return _name(earlier, runtime, *bundles_of(plan).values())
 
 
 def _described(plan: dict, runtime: str) -> dict:
-    described = {key: plan[key] for key in ("model", "backend")}
+    described = {key: plan[key] for key in ("model", "backend", "camera_bundles") if plan.get(key)}
     return described | {"runtime": runtime, "objects": sorted(files_of(plan).values())}
 
 
@@ -64,12 +64,13 @@ def holds(layout: Layout, name: str, plan: dict, runtime: str) -> bool:
 
 
 def build_release(layout: Layout, name: str, plan: dict, runtime: str) -> None:
-    """Its bundle is links to the stored files. Linking anew mends one that was damaged."""
-    for file, digest in plan["bundle"].items():
-        path, stored = layout.release(name) / "bundle" / file, layout / "objects" / digest
-        if not (path.exists() and path.samefile(stored)):
-            os.link(stored, scratch := scratch_beside(path))
-            scratch.replace(path)
+    """Its bundles are links to the stored files. Linking anew mends one that was damaged."""
+    for folder, files in bundles_of(plan).items():
+        for file, digest in files.items():
+            path, stored = layout.release(name) / folder / file, layout / "objects" / digest
+            if not (path.exists() and path.samefile(stored)):
+                os.link(stored, scratch := scratch_beside(path))
+                scratch.replace(path)
     content = json.dumps(_described(plan, runtime)).encode()
     path = layout.release(name) / "release.json"
     if not path.exists() or path.read_bytes() != content:

@@ -20,6 +20,7 @@ from foveate.firmware_scripts.board.layout import CONFIG, SECRETS, Layout
 Settings = dict[str, str]  # the text of each file
 FOR_RELEASE = "release"  # names the release that a proposal belongs to
 REPLACED = "foveate.before-rollback.toml"
+CAMERA_TABLES = re.compile(r"""(?im)^[ \t]*\[?[ \t]*["']?cameras\b""")
 FIRST_CONFIG = """\
 # Any flag of `foveate run`. Updates keep this file, and paths start from its folder.
 events = "events.jsonl"
@@ -56,6 +57,10 @@ def planned(present: Settings, plan: dict) -> Settings:
     if text is None:
         text, source = FIRST_CONFIG, source or usual_camera(sysroot(), detect(sysroot()))
     if source is not None:
+        if CAMERA_TABLES.search(text):
+            raise FoveateError(
+                "The board's config has [cameras] tables. Change them with --config."
+            )
         is_file = source.startswith(("/", "~")) and not source.startswith("/dev/")
         text = _with_setting(_with_setting(text, "source", source), "loop", is_file)
     known = json.loads(present.get(SECRETS, "{}"))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from foveate.cli import boards, build, checks, control, live, measure, output, recognize
+from foveate.cli import boards, build, checks, control, live, measure, output, recognize, visits
 from foveate.edge.errors import FoveateError
 from foveate.edge.progress import show_progress
 from foveate.edge.secrets import hide
@@ -18,6 +18,7 @@ app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable
 app.command(rich_help_panel=RECOGNIZE)(recognize.demo)
 app.command(rich_help_panel=RECOGNIZE)(recognize.classify)
 app.command(rich_help_panel=RECOGNIZE)(live.run)
+app.command(rich_help_panel=RECOGNIZE)(visits.visits)
 app.command(rich_help_panel=CONTROL)(control.status)
 app.add_typer(control.budget, name="budget", rich_help_panel=CONTROL)
 app.command(rich_help_panel=BUILD)(build.train)
@@ -35,6 +36,7 @@ for command in (
     app.command(rich_help_panel="Boards")(command)
 app.command(hidden=True)(boards.kit)
 app.command(hidden=True)(checks.check)
+app.command(hidden=True)(visits.answer_visits)
 app.command("eval", rich_help_panel=MEASURE)(measure.evaluate)
 app.command(rich_help_panel=MEASURE)(measure.bench)
 app.command(rich_help_panel=MEASURE)(measure.plot)

@@ -14,6 +14,7 @@ from foveate.edge.control.channel import ask
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import user_path
 from foveate.edge.outputs.tokens import link
+from foveate.edge.records import UNNAMED
 
 if TYPE_CHECKING:
     from foveate.firmware_scripts.kit import Shipment
@@ -28,17 +29,24 @@ Health = Annotated[str, Option(help="How long a release has to recognize frames.
 
 
 def _shipment(name: str, config: Path | None, source: str | None, health: str) -> "Shipment":
-    health_s = units.DURATION.parse(health)
+    health_s, own_models = units.DURATION.parse(health), set[str]()
     if config := config and user_path(config):
-        settings = live.settings_in(config)
-        if not (source or "source" in settings):
+        flags, cameras = live.config_in(config)
+        if cameras and source:
+            raise FoveateError(f"{config} has [cameras] tables, so give no --source.")
+        if not (source or cameras or flags.get("source")):
             raise FoveateError(f'{config} names no camera. Add a line such as source = "csi://0".')
+        own_models = {str(table["bundle"]) for table in cameras.values() if table.get("bundle")}
+    if any("$" in model for model in own_models):
+        raise FoveateError("A camera's bundle cannot be named by a variable, in a deployed config.")
     from foveate import library
     from foveate.edge.runtime.bundle import open_bundle
     from foveate.firmware_scripts.kit import Shipment
 
     text = config.read_text("utf-8-sig") if config else None
-    return Shipment(name, open_bundle(library.bundle_folder(name)), text, source, health_s)
+    bundle = open_bundle(library.bundle_folder(name))
+    others = {model: open_bundle(library.bundle_folder(model)) for model in sorted(own_models)}
+    return Shipment(name, bundle, text, source, health_s, others)
 
 
 def _on_each(
@@ -55,9 +63,10 @@ def _on_each(
 
 def _running(done: "Deployed") -> str:
     sent = f" after {done.received / 1e6:.1f} MB" * bool(done.received)
-    return (
-        f"{'running' if done.changed else 'unchanged'}{sent}: release {done.release}, {done.model}"
-    )
+    cameras = (name if one == "up" else f"{name} ({one})" for name, one in done.cameras.items())
+    named = f"; cameras: {', '.join(cameras)}" * (set(done.cameras) not in (set(), {UNNAMED}))
+    outcome = "running" if done.changed else "unchanged"
+    return f"{outcome}{sent}: release {done.release}, {done.model}{named}"
 
 
 def deploy(
@@ -121,6 +130,7 @@ def view(
     host: Annotated[
         str | None, Argument(metavar="[HOST]", help="A board. Default: the loop that runs here.")
     ] = None,
+    camera: options.Camera = None,
     pid: options.Pid = None,
     port: Annotated[int, Option(min=0, max=65535, help="On this machine. 0: any free one.")] = 0,
     ssh_config: options.SshConfig = None,
@@ -128,7 +138,7 @@ def view(
 ) -> None:
     """Give the live view's link, through SSH for a board: foveate view jetson@host"""
     if host is None:
-        status, token = ask({}, pid)
+        status, token = ask({}, pid, camera)
         if not status.view:
             raise FoveateError("Its live view is off. Start it with --view.")
         return output.say(link(status.view, token))

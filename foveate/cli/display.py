@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from foveate.cli import output, status_text
+from foveate.edge.control.advice import out_of_reach
 from foveate.edge.control.budget import Budget
 from foveate.edge.listener import Listener
 from foveate.edge.progress import printable
@@ -39,7 +40,7 @@ class Display(Listener):
             self._live.update(
                 Text(printable(status_text.one_line(status)), no_wrap=True), refresh=True
             )
-        for name, warning in status_text.impossible(status).items():
+        for name, warning in out_of_reach(status).items():
             if status.frames >= SETTLED_FRAMES and (name, status.budget) not in self._reported:
                 self._reported.add((name, status.budget))
                 output.note(warning)

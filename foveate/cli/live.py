@@ -1,6 +1,6 @@
-"""`run`, and the config file that stands in for its flags."""
+"""`run`."""
 
-import inspect
+import os
 import signal
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -8,70 +8,56 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from foveate.cli import options, output
-from foveate.edge import units
-from foveate.edge.config import as_flags, read_config
-from foveate.edge.control.budget import LIMITS, Budget
-from foveate.edge.control.channel import Server
-from foveate.edge.files import user_path, with_variables
+from foveate.cli import options, output, run_flags
+from foveate.edge.config import Config
+from foveate.edge.control.advice import sharing
+from foveate.edge.control.channel import Server, other_loops
+from foveate.edge.files import user_path
+from foveate.edge.service import TURN
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
 
 SOURCE_HELP = "0, /dev/video0, csi://0, rtsp://..., a GStreamer pipeline, a video or a folder."
-SECRET = ("source", "mqtt", "webhook", "token")  # `secrets.expand` fills these in, and hides them
-NOT_SETTINGS = ("context", "config")
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
-def settings_in(config: Path) -> dict[str, Any]:
-    """As the text that their flags would be given."""
-    defaults = {
-        n: p.default for n, p in inspect.signature(run).parameters.items() if n not in NOT_SETTINGS
-    }
-    switches = {name for name, default in defaults.items() if isinstance(default, bool)}
-    return as_flags(config, read_config(config, defaults), switches)
+def config_in(path: Path) -> Config:
+    return run_flags.config_for(run, path)
 
 
-def _take_defaults(context: Context, config: Path | None) -> Path | None:
-    settings = settings_in(user_path(config)) if config else {}
-    context.default_map = {
-        name: with_variables(text) if isinstance(text, str) and name not in SECRET else text
-        for name, text in settings.items()
-    }
-    return config and user_path(config)
-
-
-def _configured_limits(context: Context, config: Path | None) -> dict[str, Path]:
-    origins = {
-        f: context.get_parameter_source(n.replace("-", "_")) for n, (f, *_) in LIMITS.items()
-    }
-    return {f: config for f, by in origins.items() if config and by and by.name == "DEFAULT_MAP"}
+def _take_config(context: Context, path: Path | None) -> Path | None:
+    if path := path and user_path(path):
+        run_flags.take_config(context, config_in(path))
+    return path
 
 
 def _in(panel: str) -> Any:
     return lambda text, *names, **more: Option(*names, help=text, rich_help_panel=panel, **more)
 
 
-_camera, _events, _output = map(_in, ("Source", "Events", "Outputs"))
+_camera, _events, _output, _receiver = map(_in, ("Source", "Events", "Outputs", "Receivers"))
 
 
-def _serve(camera: "Loop") -> None:
+def _serve(loop: "Loop") -> None:
     from foveate.cli.display import Display
 
-    with closing(Server(camera)):
-        camera.listen(Display(camera.status))
-        for _ in camera:
+    with closing(Server(loop)):
+        # On a board, the release before may still be on its way out.
+        if TURN not in os.environ and (others := other_loops(os.getpid())):
+            output.note(sharing(others))
+        loop.listen(Display(loop.status))
+        for _ in loop:
             pass
 
 
 def run(
     context: Context,
-    bundle: options.Bundle,
-    source: Annotated[str, Argument(help=SOURCE_HELP)],
+    bundle: Annotated[str | None, Argument(metavar="BUNDLE", help=options.BUNDLE_HELP)] = None,
+    source: Annotated[str | None, Argument(metavar="SOURCE", help=SOURCE_HELP)] = None,
     config: Annotated[
         Path | None,
-        Option(callback=_take_defaults, is_eager=True, help="A TOML file with any of these names."),
+        Option(callback=_take_config, is_eager=True, help="A TOML file: these names, and cameras."),
     ] = None,
     power: options.Power = None,
     latency: options.Latency = None,
@@ -85,8 +71,9 @@ def run(
     precision: options.Precision = None,
     state_dir: Annotated[
         Path | None,
-        Option(envvar="STATE_DIRECTORY", help="Keep `budget set` here, across restarts."),
+        Option(envvar="STATE_DIRECTORY", help="Keep `budget set` and the history here."),
     ] = None,
+    name: Annotated[str | None, _camera("The camera's name, in events and topics.")] = None,
     fps: Annotated[
         float | None, _camera("At most this many frames a second. Pictures: 10.")
     ] = None,
@@ -110,9 +97,10 @@ def run(
     ] = False,
     backdrop: Annotated[bool, _events("--no-backdrop is --whole-frame.", hidden=True)] = True,
     events: Annotated[str | None, _output("Append each event to this file; - for stdout.")] = None,
+    arrivals: Annotated[str | None, _output("Append a line as soon as an object is named.")] = None,
     jsonl: Annotated[str | None, _output("Append each frame's result; - for stdout.")] = None,
-    mqtt: Annotated[str | None, _output("Such as mqtt://user:${PASSWORD}@broker/garden.")] = None,
-    webhook: Annotated[str | None, _output("Post each event to this URL.")] = None,
+    history: Annotated[bool, _output("Keep visits and their pictures, for `visits`.")] = True,
+    history_file: Annotated[Path | None, _output("Where, if not in the state folder.")] = None,
     snapshots: Annotated[Path | None, _output("A folder for each visit's best frame.")] = None,
     save_uncertain: Annotated[Path | None, _output("A folder for frames to train on.")] = None,
     video: Annotated[Path | None, _output("Record an annotated .mp4, .mkv or .avi.")] = None,
@@ -128,43 +116,33 @@ def run(
             show_default=False,
         ),
     ] = None,
+    mqtt: Annotated[str | None, _receiver("Such as mqtt://user:${PASSWORD}@broker/garden.")] = None,
+    mqtt_ca: Annotated[Path | None, _receiver("The certificate that signed the broker's.")] = None,
+    mqtt_commands: Annotated[
+        bool, _receiver("Let the broker set the power budget.", "--mqtt-commands")
+    ] = False,
+    home_assistant: Annotated[
+        bool, _receiver("Appear in Home Assistant, with pictures.", "--home-assistant")
+    ] = False,
+    discovery_prefix: Annotated[str, _receiver("Home Assistant's.")] = "homeassistant",
+    webhook: Annotated[str | None, _receiver("Post each event to this URL.")] = None,
+    arrival_webhook: Annotated[str | None, _receiver("Post each arrival to this URL.")] = None,
+    notify: Annotated[
+        list[str] | None, _receiver("An Apprise URL, such as ntfy://TOPIC; repeatable.")
+    ] = None,
+    notify_label: Annotated[list[str] | None, _receiver("Only of this label; repeatable.")] = None,
+    notify_cooldown: Annotated[str, _receiver("For each camera and label.")] = "60s",
 ) -> None:
     """Recognize live, within budgets: foveate run common 0 --power 7W --view"""
-    budget, seconds = Budget.parse(power, latency, deadline, max_temp), units.DURATION.parse
-    duration_s = None if duration is None else seconds(duration)
-    from foveate import api
-
-    shortest_s = None if smoothing is None else seconds(smoothing)
-    rules = min_confidence, shortest_s, seconds(gap), tuple(ignore or ()), backdrop, whole_frame
-    files = jsonl, events, snapshots, save_uncertain, video, units.SIZE.parse(quota)
-    receivers = mqtt, webhook, metrics, view_address if view else None, token
-    camera = None
+    running = None
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         for number in STOP_SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, signal.default_int_handler)
-        camera = api.run(
-            bundle,
-            source,
-            budget,
-            tau=tau,
-            fps=fps,
-            loop=loop,
-            every_frame=every_frame,
-            reuse=reuse,
-            duration_s=duration_s,
-            threads=threads,
-            backend=backend,
-            precision=precision,
-            state_dir=state_dir,
-            configs=_configured_limits(context, config),
-            wait=wait,
-            framing=api.Framing.parse(size, rotate, roi, mask or ()),
-            reporting=api.Reporting(*rules),
-            outputs=api.Outputs(*files, *receivers, summary=True),
-        )
-        _serve(stack.enter_context(camera))
-    if camera:
-        status = camera.status()
+        running = run_flags.open_loop(context, run_flags.defaults_of(run))
+        _serve(stack.enter_context(running))
+    if running:
+        status = running.status()
         output.note(f"{status.frames} frames recognized, {status.dropped} dropped.")
-        raise Exit(1 if camera.source.unreadable or camera.incomplete else 0)
+        is_damaged = any(camera.source.unreadable for camera in running.cameras)
+        raise Exit(1 if is_damaged or running.incomplete else 0)

@@ -8,16 +8,20 @@ import msgspec
 
 from foveate.edge.progress import note, printable
 
-__all__ = ["note", "path_text", "say", "say_json", "show"]
+__all__ = ["note", "path_text", "printable", "say", "say_json", "show", "write"]
 
 
 def say(line: str) -> None:
     print(printable(line), flush=True)
 
 
-def say_json(record: Any) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
+def write(content: bytes) -> None:
+    sys.stdout.buffer.write(content)
     sys.stdout.buffer.flush()
+
+
+def say_json(record: Any) -> None:
+    write(msgspec.json.encode(record) + b"\n")
 
 
 def path_text(path: os.PathLike) -> str:

@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from fakes import filmed
 
 import foveate
+from foveate.edge.camera import Camera
 from foveate.edge.images import find_files, read_image
 from foveate.edge.loop import Loop
 from foveate.edge.runtime.geometry import resize
@@ -53,7 +54,7 @@ def labels(ground, bird, alpha, flies):
         return cv2.add(frame, grain[round(seconds * FPS) % len(grain)], frame)
 
     source = filmed(shot, ENDS_S, FPS, every_frame=True)
-    with Loop(recognizer, source, foveate.Budget()) as loop:
+    with Loop([Camera(recognizer, source)], foveate.Budget()) as loop:
         return [event.label for event in loop.events()]
 
 

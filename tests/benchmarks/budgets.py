@@ -24,7 +24,7 @@ import foveate
 from foveate.calibrate import evaluation
 from foveate.edge.control import channel
 from foveate.edge.images import read_image
-from foveate.edge.loop import profile
+from foveate.edge.observer import profile
 from foveate.models import curves, labelling
 
 FPS, PHASE_S, SETTLING_S, WINDOW_S = 30, 24, 5, 10

@@ -17,6 +17,7 @@ from foveate import library
 from foveate.calibrate import passes
 from foveate.calibrate.footprint import Stopwatch
 from foveate.calibrate.video_benchmark import benchmark_video
+from foveate.edge.camera import Camera
 from foveate.edge.listener import Listener
 from foveate.edge.loop import Loop
 from foveate.edge.sources.opening import open_source
@@ -44,7 +45,7 @@ def play(recognizer, video, budget=None, live=False, each=lambda *_: None):
     (timed, stopwatch), listener, visits, results = Stopwatch.on(recognizer), Listener(), [], []
     listener.event = visits.append
     source = open_source(str(video), every_frame=not live)
-    with Loop(timed, source, budget or foveate.Budget()) as loop:
+    with Loop([Camera(timed, source)], budget or foveate.Budget()) as loop:
         loop.listen(listener)
         stopwatch.seconds = 0
         for result in loop:
@@ -100,7 +101,7 @@ def live():
         views, named = defaultdict(list), {}
 
         def note(loop, result, views=views, named=named):
-            for one in loop.camera.watcher._objects:
+            for one in loop.cameras[0].watcher._objects:
                 if one.track.is_visible and not one.track.is_cut:
                     views[one.id].append(
                         (result.time - result.age_ms / 1000, one.track.region.area)

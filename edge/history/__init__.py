@@ -1,0 +1,1 @@
+"""The visits of the past, in SQLite. It is also the outbox of what receivers have yet to take."""
