@@ -62,7 +62,7 @@ def test_a_board_with_several_cameras(fleet, tmp_path):
     assert "camera gate" in findings and "camera yard" in findings
     assert "[cameras] tables" in board.deploy(second, "--source=0").stdout
 
-    dead = f'[cameras.shed]\nsource = "rtsp://127.0.0.1:{free_port()}/a"'
+    dead = f'[cameras.shed]\nloop = false\nsource = "rtsp://127.0.0.1:{free_port()}/a"'
     config.write_text(f'{top}\n[cameras.gate]\nsource = "{clip}"\n{dead}\n')
     failed = board.deploy(second, "--config", config, "--health-timeout=3s")
     assert failed.returncode == 1 and "(shed: " in failed.stdout

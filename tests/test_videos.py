@@ -39,7 +39,7 @@ def crossing(seconds):
 def write_clip(path, times, picture=crossing, shape=None, **options):
     with av.open(str(path), "w", options=options) as file:
         stream = file.add_stream("libx264", 30, {"g": "10", "preset": "veryfast"})
-        stream.height, stream.width, _ = picture(0).shape
+        stream.codec_context.height, stream.codec_context.width, _ = picture(0).shape
         stream.codec_context.time_base = Fraction(1, 30)
         stream.codec_context.sample_aspect_ratio = shape or Fraction(1)
         for seconds in times:

@@ -5,20 +5,17 @@ of the loop and of a competing process, with constants that the controller is no
 """
 
 import json
-import math
 import os
-import random
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-import boards
+from simulated_board import CORE_W, Board
 
 import foveate
 from foveate.calibrate import evaluation
@@ -28,7 +25,6 @@ from foveate.edge.observer import profile
 from foveate.models import curves, labelling
 
 FPS, PHASE_S, SETTLING_S, WINDOW_S = 30, 24, 5, 10
-IDLE_W, CORE_W, LAG_S, NOISE_W, AMBIENT_C, DEGREES_PER_W, HEATING_S = 4.3, 4.5, 0.3, 0.06, 25, 7, 25
 COMPETITOR = """
 import time
 while True:
@@ -45,31 +41,6 @@ PHASES = [
     ("step up", "all", False, 6.6, 12.0),
     ("competing process", "all", True, 6.6, 12.0),
 ]
-
-
-class Board(threading.Thread):
-    def __init__(self, root):
-        super().__init__(daemon=True)
-        self.root, self.pids, self.log, self.on = root, [], [], True
-        boards.write(root, boards.orin_nano(IDLE_W))
-
-    def run(self):
-        sensed, celsius, last, used = IDLE_W, AMBIENT_C + DEGREES_PER_W * IDLE_W, time.time(), {}
-        while self.on:
-            time.sleep(0.025)
-            now, busy = time.time(), 0
-            for pid in list(self.pids):
-                cpu = time.clock_gettime(~pid << 3 | 2)  # the CPU clock of another process
-                busy, used[pid] = busy + cpu - used.get(pid, cpu), cpu
-            seconds, last = now - last, now
-            watts = IDLE_W + CORE_W * busy / seconds
-            sensed += (watts - sensed) * (1 - math.exp(-seconds / LAG_S))
-            celsius += (AMBIENT_C + DEGREES_PER_W * watts - celsius) * seconds / HEATING_S
-            files = boards.orin_nano(sensed + random.gauss(0, NOISE_W), celsius)
-            boards.write(
-                self.root, {n: v for n, v in files.items() if n.endswith(("curr1_input", "temp"))}
-            )
-            self.log.append((now, watts, seconds, celsius))
 
 
 def play(name, order, flags, script):
