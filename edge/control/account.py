@@ -4,7 +4,7 @@ from collections import deque
 from itertools import islice
 
 WINDOW_S = 10.0  # budgets hold as means over this long
-REPAY_FRAMES = 30  # a debt or a surplus is spread over about this many frames,
+REPAY_FRAMES = 30  # a debt or a surplus is spread over about this many frames of each camera,
 REPAY_S = 1.5  # or over this long, if that is sooner
 FORESEEN_FRAMES = 6
 
@@ -31,9 +31,9 @@ class Account:
             )
         self.credit = min(max(self.credit, -4 * tolerance - 250), 4 * tolerance + 250)
 
-    def correction(self, interval_s: float, tolerance: float) -> float:
+    def correction(self, interval_s: float, tolerance: float, cameras: int) -> float:
         """What to add to the next frame's allowance: gentle, until a window nears its limit."""
-        frames = min(max(REPAY_S / interval_s, 2), REPAY_FRAMES)
+        frames = min(max(REPAY_S / interval_s, 2), REPAY_FRAMES * cameras)
         # Spending cannot be forced at a moment's notice, so a shortfall is seen coming.
         over = min(self.credit - max(self._window_starts(2)) + tolerance / 2, 0)
         under = max(self.credit - min(self._window_starts(FORESEEN_FRAMES)) - tolerance / 2, 0)

@@ -84,9 +84,8 @@ class Controller:
         self._now_s, self._last_interval_s = self._now_s + seconds, seconds
         self._interval_s = smoothed(self._interval_s, seconds)
         self._learn_costs(spent, seconds)
-        self._demand.record(
-            spent.first_score, self.settings.tau, None if spent.cut_short else count, seconds
-        )
+        taken = None if spent.cut_short else count
+        self._demand.record(spent.first_score, self.settings.tau, taken, seconds, self.cameras)
         for model in (self.power, self.heat):
             model.work(seconds, min(work_ms / (1000 * seconds), 1))
         if self.budget.latency_ms:
@@ -152,7 +151,7 @@ class Controller:
 
     def _allowance(self, name: str, spare_ms: float) -> _Allowance:
         account, tolerance = self._accounts[name], self._tolerance_ms(name)
-        aim_ms = spare_ms + account.correction(self._interval_s, tolerance)
+        aim_ms = spare_ms + account.correction(self._interval_s, tolerance, self.cameras)
         # No window can be held more finely than one fixation.
         headroom_ms = account.headroom(max(tolerance, 1.2 * self.costs.fixation.mean_ms))
         return _Allowance(name, aim_ms, spare_ms + headroom_ms)

@@ -26,9 +26,11 @@ class Demand:
         self._depth_factor = 1.0
         self._tie_break = TAUS * 1e-6  # keeps the curve rising, and so invertible
 
-    def record(self, score: float, tau: float, fixations: int | None, interval_s: float) -> None:
+    def record(
+        self, score: float, tau: float, fixations: int | None, interval_s: float, cameras: int
+    ) -> None:
         """`score` is the frame's first stop score; `fixations` is None if it was cut short."""
-        frames = min(max(MEMORY_S / interval_s, FEWEST_FRAMES), MOST_FRAMES)
+        frames = min(max(MEMORY_S / interval_s, FEWEST_FRAMES), MOST_FRAMES * cameras)
         self._share += ((score < TAUS) - self._share) / frames
         if fixations:
             ratio = fixations / float(self._depth[round(tau * (len(TAUS) - 1))])
