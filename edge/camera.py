@@ -158,7 +158,7 @@ class Camera:
         return None
 
     def _events(self, watcher: Watcher, visits: Sequence[Visit]) -> list[Event]:
-        arrivals = [visit.arrival(self.name, self._file) for visit in watcher.arrivals]
+        arrivals = [visit.arrival(self.name, self._file, time.time()) for visit in watcher.arrivals]
         return arrivals + [visit.event(self.name, self._file) for visit in visits]
 
     def conclude(

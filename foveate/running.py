@@ -15,7 +15,7 @@ from foveate.edge.control.budget import Budget
 from foveate.edge.files import real_path, user_path
 from foveate.edge.loop import Loop
 from foveate.edge.outputs.dispatch import Dispatch, history_file
-from foveate.edge.outputs.settings import Outputs, check_apart
+from foveate.edge.outputs.settings import Outputs, check_apart, with_own_videos
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
 from foveate.edge.sources.opening import local_path, open_source
@@ -86,7 +86,7 @@ def run(
         for name, one in given.items()
     }
     are_several = len(each) > 1
-    own = [outputs.of_camera(one.outputs, n if are_several else None) for n, one in each.items()]
+    own = with_own_videos({name: outputs.of_camera(one.outputs) for name, one in each.items()})
     files = [path for one in each.values() if (path := local_path(str(one.source)))]
     check_apart(own, files)
 

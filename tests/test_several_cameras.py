@@ -161,6 +161,15 @@ def test_a_drawn_mask_hides_what_passes_and_outlasts_a_restart(tmp_path):
         assert [event.camera for event in loop.events()] == ["yard"]
 
 
+def test_a_cameras_outputs_add_to_the_boards(bundle, photos, tmp_path):
+    own = foveate.CameraSettings(photos, outputs=foveate.Outputs(video=tmp_path / "b.mp4"))
+    shared = foveate.Outputs(jsonl=tmp_path / "all")
+    with foveate.run(bundle, {"a": photos, "b": own}, every_frame=True, outputs=shared) as loop:
+        count = len(list(loop))
+    assert len((tmp_path / "all").read_text().splitlines()) == count
+    assert {one.name for one in tmp_path.iterdir()} == {"all", "b.mp4"}
+
+
 def test_a_model_is_loaded_once_however_it_is_spelled(bundle, photos):
     other = foveate.CameraSettings(photos, f"{bundle}/../{bundle.name}", tau=0)
     with foveate.run(bundle, {"a": photos, "b": other}, tau=1, every_frame=True) as loop:

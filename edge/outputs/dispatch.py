@@ -59,7 +59,8 @@ class Dispatch(Listener):
             self._keeps_pictures = bool(self._history.path or outputs.view)
             self._is_kept = bool(self._keeps_pictures or receivers.couriers)
             # Last, so that it is flushed first, into the others.
-            self._saving = Outbox("history", self._save, QUEUED_LINES, self._sinks.is_lossless)
+            name = "snapshots" if any(self._snapshots.values()) else "history"
+            self._saving = Outbox(name, self._save, QUEUED_LINES, self._sinks.is_lossless)
             self._sinks.counted.append(self._saving)
             stack.callback(self._saving.close, flush_s=SAVING_S)
             self._sinks.stack = stack.pop_all()

@@ -26,7 +26,7 @@ class Notifier:
         self._service = apprise.Apprise(asset=asset)
         if not self._service.add(secrets.expand(address.strip())):
             raise FoveateError(
-                "Apprise cannot read a --notify address. Write it like ntfy://TOPIC or "
+                "Apprise cannot read a --notify address. Write it like "
                 "tgram://${BOT_TOKEN}/CHAT_ID. Its documentation has the form for each service."
             )
 

@@ -1,9 +1,9 @@
 """Which outputs are asked for."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
 from foveate.edge import units
 from foveate.edge.errors import FoveateError
@@ -54,18 +54,31 @@ class Outputs:
             if getattr(self, name) and not self.mqtt:
                 raise FoveateError(f"--{name.replace('_', '-')} needs a broker. Give --mqtt.")
 
-    def of_camera(self, own: "Outputs | None", name: str | None) -> "Outputs":
-        """With whole paths. Where cameras would share a video, each one's `name` is added to it."""
-        own = own or self
-        for field in fields(self):
-            is_the_boards = getattr(own, field.name) in (field.default, getattr(self, field.name))
-            if field.name not in EACH_CAMERAS and not is_the_boards:
-                raise FoveateError(f"`{field.name}` is for all cameras, and not for one.")
-        given = {field: getattr(own, field) for field in FILES}
-        whole: dict[str, Any] = {n: user_path(p) for n, p in given.items() if p and p != STDOUT}
-        if name and (video := whole.get("video")) and own.video == self.video:
-            whole["video"] = video.with_stem(f"{video.stem}-{escaped(name)}")
-        return replace(own, **whole)
+    def of_camera(self, own: "Outputs | None") -> "Outputs":
+        """With whole paths. What a camera's `own` leave at their defaults is taken from these."""
+        changed = {
+            field.name: value
+            for field in (fields(own) if own else ())
+            if (value := getattr(own, field.name)) not in (field.default, getattr(self, field.name))
+        }
+        if misplaced := changed.keys() - EACH_CAMERAS:
+            raise FoveateError(f"`{min(misplaced)}` is for all cameras, and not for one.")
+        given = {name: changed.get(name, getattr(self, name)) for name in FILES}
+        changed |= {n: user_path(path) for n, path in given.items() if path and path != STDOUT}
+        return replace(self, **changed)
+
+
+def with_own_videos(each: Mapping[str | None, Outputs]) -> list[Outputs]:
+    """Where cameras would share a video, each one's name is added to it."""
+    users = Counter(one.video for one in each.values())
+
+    def own(name: str, outputs: Outputs) -> Outputs:
+        if not outputs.video or users[outputs.video] == 1:
+            return outputs
+        video = Path(outputs.video)
+        return replace(outputs, video=video.with_stem(f"{video.stem}-{escaped(name)}"))
+
+    return [own(name or "", outputs) for name, outputs in each.items()]
 
 
 def is_within(path: Path, sources: Sequence[Path]) -> bool:

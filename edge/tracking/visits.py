@@ -125,8 +125,8 @@ class Visit:
         event.picture = self.snapshot
         return event
 
-    def arrival(self, camera: str, file: Path | None = None) -> Event:
-        """The visit so far, which has no end yet."""
+    def arrival(self, camera: str, file: Path | None, named: float) -> Event:
+        """The visit so far, which has no end yet. Its time is when it was `named`."""
         event = self.event(camera, file)
-        event.event, event.end, event.duration_s = "arrival", None, None
+        event.event, event.time, event.end, event.duration_s = "arrival", named, None, None
         return event

@@ -128,7 +128,7 @@ def run(
     webhook: Annotated[str | None, _receiver("Post each event to this URL.")] = None,
     arrival_webhook: Annotated[str | None, _receiver("Post each arrival to this URL.")] = None,
     notify: Annotated[
-        list[str] | None, _receiver("An Apprise URL, such as ntfy://TOPIC; repeatable.")
+        list[str] | None, _receiver("An Apprise URL, such as tgram://TOKEN/CHAT; repeatable.")
     ] = None,
     notify_label: Annotated[list[str] | None, _receiver("Only of this label; repeatable.")] = None,
     notify_cooldown: Annotated[str, _receiver("For each camera and label.")] = "60s",

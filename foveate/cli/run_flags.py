@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from typer import BadParameter, Context
 
 from foveate.edge import secrets, units
-from foveate.edge.config import Config, Flags, about_camera, read_config
+from foveate.edge.config import EACH_CAMERAS, Config, Flags, about_camera, read_config
 from foveate.edge.control.budget import LIMITS, Budget
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import real_path, user_path, with_variables
@@ -149,5 +149,5 @@ def open_loop(context: Context, defaults: Values) -> "Loop":
         duration_s=duration_s,
         **{name: values[name] for name in ("threads", "backend", "precision", "state_dir")},
         configs=configs,
-        outputs=_outputs(values, history),
+        outputs=_outputs(values | {name: defaults[name] for name in EACH_CAMERAS}, history),
     )

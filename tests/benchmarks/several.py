@@ -148,9 +148,7 @@ def together():
     lone = sum(event.id not in ids for _, event in arrivals)
     delays = [1000 * (heard - event.time) for heard, event in arrivals]
     print(len(delays), "arrivals for", len(ids), "visits;", lone, "became none")
-    print(
-        f"ms from its frame to a subscriber: median {np.median(delays):.1f}, most {max(delays):.1f}"
-    )
+    print(f"ms from naming to subscriber: median {np.median(delays):.1f}, most {max(delays):.1f}")
     for share in (0.7, 0.4):
         limit = round(free.watts.mean() - (1 - share) * free.loop_w, 2)
         held = play(videos, seconds, f"--power={limit}")
