@@ -11,7 +11,7 @@ from typing import Any
 from foveate.edge.camera import Camera
 from foveate.edge.control.budget import Budget
 from foveate.edge.control.controller import Controller, Spent
-from foveate.edge.control.costs import StepCosts
+from foveate.edge.control.costs import StepCosts, smoothed
 from foveate.edge.control.effort import Effort
 from foveate.edge.control.instructions import Instructions
 from foveate.edge.control.plant import PowerModel
@@ -21,6 +21,8 @@ from foveate.edge.telemetry.monitor import Monitor
 from foveate.edge.telemetry.power_modes import fitting_mode
 
 LOADING_S = 0.5
+# Once power or heat has ruled for half of the last few seconds, frames are saved for a while.
+PRESSURE_S, SAVING_S = 3.0, 30.0
 
 
 def _adaptability(camera: Camera) -> tuple[bool, bool, bool]:
@@ -40,6 +42,7 @@ class Governor:
         state_folder: Path | None,
     ) -> None:
         cameras = self._cameras = list(costs)
+        self._pressure, self._saving_until = 0.0, -math.inf
         self.instructions = Instructions(budget, configs, state_folder)
         self._monitor = Monitor(lambda: time.process_time() + sum(c.source.cpu_s for c in cameras))
         board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
@@ -59,15 +62,20 @@ class Governor:
         self.apply_budget()
 
     def apply_budget(self) -> None:
-        self.budget = self.instructions.budget()
+        self.budget, self._saving_until = self.instructions.budget(), -math.inf
         max_temp_c = self.budget.max_temp_c or self._monitor.board.default_max_temp_c
         self.controller.set_budget(self.budget.changed({"max_temp_c": max_temp_c}))
 
     def _active(self) -> Sequence[Camera]:
         return [camera for camera in self._cameras if camera.connection == "up"] or self._cameras
 
+    def _saving_s(self, camera: Camera) -> float:
+        """Tracking reads only some frames, so the others are the first thing to do without."""
+        is_saving = time.monotonic() < self._saving_until and not camera.may_wait
+        return camera.watcher.interval_s if is_saving else 0.0
+
     def _period_s(self) -> float:
-        return 1 / sum(1 / camera.source.period_s for camera in self._active())
+        return 1 / sum(1 / max(c.source.period_s, self._saving_s(c)) for c in self._active())
 
     def set_taus(self) -> None:
         for camera in self._cameras:
@@ -77,6 +85,7 @@ class Governor:
         """The earliest capture, on time.monotonic, of a frame that it may take next."""
         fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
         interval_s = self.controller.settings.interval_s * self.controller.cameras
+        interval_s = max(interval_s, self._saving_s(camera))
         # Half a period early, so that the nearest frame is taken, not always a later one.
         paced = camera.captured + interval_s - camera.source.period_s / 2
         return max(fresh_since, paced if interval_s else -math.inf)
@@ -95,7 +104,12 @@ class Governor:
             first_score=work.first_score,
             cut_short=is_cut_short,
         )
-        controller.record(spent)
+        settings = controller.record(spent)
+        is_pressed = settings.ruling in ("power", "max-temp")
+        self._pressure = smoothed(self._pressure, is_pressed, interval_s / PRESSURE_S)
+        # With fewer frames, each would have more of the work, which a latency budget counts.
+        if (self._pressure > 0.5 or settings.interval_s) and not self.budget.latency_ms:
+            self._saving_until = time.monotonic() + SAVING_S
         self.sense()
 
     def sense(self) -> None:

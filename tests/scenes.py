@@ -31,7 +31,11 @@ def shot(seconds, *objects, on=GROUND):
     frame = on.copy()
     for colour, x, y, width, height in ((*one, *(70, 24, 50)[len(one) - 2 :]) for one in objects):
         cv2.rectangle(
-            frame, (round(x), round(y)), (round(x) + width, round(y) + height), colour, -1
+            frame,
+            (round(x), round(y)),
+            (round(x) + round(width), round(y) + round(height)),
+            colour,
+            -1,
         )
     return cv2.add(frame, _GRAIN[round(30 * seconds) % len(_GRAIN)])
 

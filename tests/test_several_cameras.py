@@ -150,6 +150,13 @@ def test_each_camera_keeps_its_own_tau_under_one_controller():
     assert TauRange(0.2, 0.6).matching(0.75, TauRange(0.5, 1)) == pytest.approx(0.4)
 
 
+def test_power_first_saves_the_frames_that_tracking_would_not_read():
+    with in_background(Loop(cameras(["shed", "gate"], loop=True), Budget(0.1))) as loop:
+        until(lambda: loop.controller.period_s == pytest.approx(0.1 / 2))
+        loop.change_budget({"power_w": None})
+        until(lambda: loop.controller.period_s == pytest.approx(1 / 30 / 2))
+
+
 def test_a_drawn_mask_hides_what_passes_and_outlasts_a_restart(tmp_path):
     with with_outputs(cameras(FILMS, every_frame=True), tmp_path) as loop:
         next(iter(loop))

@@ -233,3 +233,14 @@ def test_any_footage_gives_boxes_within_the_frame_and_visits_that_run_forwards(s
     assert all(0 <= x0 < x1 <= size[0] and 0 <= y0 < y1 <= size[1] for x0, y0, x1, y1 in boxes)
     assert all(v.duration_s >= 0 and v.frames[0] <= v.frames[1] for v in seen.visits)
     assert len({visit.id for visit in seen.visits}) == len(seen.visits)
+
+
+def test_a_later_glance_with_no_fixation_takes_no_name_away():
+    def film(s):
+        side = path(s, (2, 24), (3, 90))
+        return shot(
+            s, (RED if s < 2 else (20, 20, 20), path(s, (1, -30), (5, 330)), 40, side, side)
+        )
+
+    seen = watch(film, 8, options={"tau": 0})
+    assert seen.labels == ["red"] and seen.calls.count("glance") > 2 and "encode" not in seen.calls

@@ -154,6 +154,11 @@ class Objects:
         if track.is_striking and track.has_come and name.class_index is None:
             bolder = self._naming(probabilities, MOVER_ODDS)
             name = name if bolder.label == UNCERTAIN else bolder
+        if one.is_visitor and not (name.is_visitor or answer.scales or one.subject.is_familiar):
+            # A later glance alone takes no name away. A fixation may, once the budget allows one.
+            if answer is one.subject.progress and not answer.is_provisional:
+                one.subject.progress = answer._replace(is_provisional=True)
+            return
         one.answer, one.name = answer, NOTHING if one.subject.is_familiar else name
         if not (one.is_visitor or one.is_nothing) and answer is one.subject.progress:
             # Stopping here would lose the visit, which is worth more than a frame's answer is.

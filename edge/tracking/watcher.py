@@ -33,7 +33,7 @@ class Watcher:
         """With `is_fixed`, the camera is taken to be fixed until its pictures show otherwise."""
         self._geometry, self._naming, self._reporting, self._ids = geometry, naming, reporting, ids
         self._reuse, self._is_fixed = reuse, is_fixed
-        self._interval_s = min(MOTION_INTERVAL_S, (reporting.smoothing_s or 1) / 3)
+        self.interval_s = min(MOTION_INTERVAL_S, (reporting.smoothing_s or 1) / 3)
         self._scene, self._scene_visits = Scene(), SceneVisits(reporting, ids)
         self._motion: Motion | None = None
         self._objects: Objects | None = None
@@ -74,7 +74,7 @@ class Watcher:
         """While objects are tracked, most frames need not even be shrunk."""
         self._seconds = now.scene_s - self._now.scene_s if self._now else period_s
         self._now, self._unseen_s = now, self._unseen_s + self._seconds
-        is_due = self._unseen_s >= self._interval_s - self._seconds / 2
+        is_due = self._unseen_s >= self.interval_s - self._seconds / 2
         picture = None
         if is_due or not self.is_tracking or frame.image.shape != self._shape:
             picture = thumbnail(frame.image)
