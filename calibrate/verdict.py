@@ -15,6 +15,9 @@ from foveate.models.training import CROSS_VALIDATED, Outcome
 
 PRECISE_POINTS = 6.0  # with a wider interval than this, no single figure is given
 TOLERATED_POINTS, WORTHWHILE_SPEEDUP = 1.0, 2.0
+# Two like pictures in different folds answer for each other, and so are right or wrong together.
+# Where labels mean nothing, that doubles the variance of a cross-validated score.
+CHANCE_MARGIN = math.sqrt(2)
 STATIC_FOLDER = "static"
 NAMED_CLASSES = 10
 MUCH_OVERLAP = 1 / 3  # of held-out pictures, whose background was in training
@@ -77,7 +80,7 @@ class Judgement:
             self.top1(self.right.astype(float) - self.guessed),
             self.balanced(self.right - chance),
         )
-        return any(lead.points > lead.interval for lead in leads)
+        return any(lead.points > CHANCE_MARGIN * lead.interval for lead in leads)
 
     def verdict(self, data: Path, out: Path, speedup: float, has_labels: bool) -> list[str]:
         does = (

@@ -94,22 +94,21 @@ def test_a_hung_dead_or_refused_camera_holds_up_no_other():
 
 
 def test_a_whole_frame_that_waits_for_a_slow_model_holds_up_no_other_camera():
-    fixating, released = threading.Event(), threading.Event()
+    is_slow, fixating, released = (threading.Event() for _ in range(3))
 
     def fixate():
-        if threading.current_thread().name.startswith("observer"):
+        if is_slow.is_set():
             fixating.set()
             assert released.wait(60)
-        else:  # as it is timed
+        else:
             time.sleep(0.1)
 
     (quiet,) = cameras(["shed"], loop=True)
     source = filmed(FILMS["gate"], 8, 30, loop=True)
     slow = Camera(ColourReader(fixate).recognizer(), source, reuse=False, name="slow")
     with in_background(Loop([slow, quiet], Budget())):
-        until(lambda: quiet.status().frames and (released.set() or True))
-        released.clear()
-        fixating.clear()
+        until(lambda: quiet.status().frames)
+        is_slow.set()
         assert fixating.wait(60)
         before = slow.status().frames, quiet.status().frames
         until(lambda: quiet.status().frames > before[1] + 10)
