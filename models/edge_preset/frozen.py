@@ -93,7 +93,9 @@ def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -
     rest = subjects, encoders, switches, targets, epochs
     model, trace, version = _fit_layout(wide or layout.close_up(glance, focus, classifier), *rest)
     top1, theirs = curves.percent(trace.correct[:, -1]), curves.percent(rival.correct)
-    if wide and may_swap and top1 < max(POOR_TOP1, theirs - WORTHWHILE_POINTS):
+    # A student that is slower than its teacher is of no use, however well it agrees.
+    may_slow_down = may_swap and targets.labels is not None
+    if wide and may_slow_down and top1 < max(POOR_TOP1, theirs - WORTHWHILE_POINTS):
         log.info("That model is often wrong on held-out pictures. Trying a more thorough one.")
         thorough, answers, its_version = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
         if curves.percent(answers.correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
