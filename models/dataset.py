@@ -25,6 +25,7 @@ from foveate.models.grouping import FOLDS
 
 MIN_IMAGES = 2 * FOLDS
 MAX_FRAMES_PER_VIDEO = 2000
+UNLABELLED_STRATUM = 25  # photos in a row, that are dealt among the folds as a class would be
 COPY_SIDE, COPY_LEVELS, MOST_COPIES = 128, 10, 500  # a copy differs by so little, at that size
 OVERHANG = 0.05  # of the picture, by which a box may leave it
 
@@ -258,7 +259,12 @@ def _dataset(
     sizes = Counter(truth)
     testable = grouping.spread_classes(own, truth) - found.confounded
     unjudged = set() if apart else {n for n in sizes if sizes[n] < FOLDS or n not in testable}
-    folds = grouping.deal(own, named[:count])
+    strata = named[:count]
+    if set(truth) == {None}:  # photos are often sorted by class, and no fold may take a whole one
+        strata = [
+            None if s.path in sites else n // UNLABELLED_STRATUM for n, s in enumerate(samples)
+        ]
+    folds = grouping.deal(own, strata)
     if len(set(folds)) < 3:  # the heads still need held-out answers, though these flatter
         folds, unjudged = grouping.deal(range(count), truth), set() if apart else set(sizes)
     pairs = list(zip(samples, folds, strict=True))

@@ -130,3 +130,16 @@ def test_a_background_is_known_again_after_a_pan_and_a_zoom(tmp_path):
     trained = list(views("trained", backgrounds[:6], np.s_[:]))
     held_out = list(views("held", backgrounds[5:], np.s_[60:, 80:]))
     assert overlap.familiar_share(held_out, [*trained, *held_out]) == 0.25
+
+
+def test_unlabelled_photos_that_are_sorted_by_class_keep_each_class_in_every_fit(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(200):
+        write_image(tmp_path / f"kind{number // 20}-{number:03}.png", site(rng))
+    data, folds = (
+        dataset.unlabelled(tmp_path, tmp_path / ".work", 0, ["a", "b"], []),
+        defaultdict(set),
+    )
+    for sample, fold in zip(data.samples, data.folds, strict=True):
+        folds[sample.path.name.partition("-")[0]].add(fold)
+    assert len(folds) == 10 and min(map(len, folds.values())) >= 3
