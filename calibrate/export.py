@@ -3,7 +3,10 @@
 import copy
 import logging
 import warnings
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -17,9 +20,20 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
 from foveate.edge.progress import track
 from foveate.edge.runtime.backends.ort import OrtGraph
-from foveate.edge.runtime.steps import Tensors
-from foveate.models.backend import TorchBackend, call, graph_inputs, torch_steps
-from foveate.models.contract import StepModel
+from foveate.edge.runtime.backends.replay import Case, Reference
+from foveate.edge.runtime.steps import (
+    ENCODE,
+    GLANCE,
+    Graph,
+    Graphs,
+    Steps,
+    Tensors,
+    chained,
+    graph_names,
+    observe,
+)
+from foveate.models.backend import CLASSIFIER, ENCODER, TorchBackend, call
+from foveate.models.contract import StepModel, is_refittable
 
 OPSET, IR_VERSION = 19, 9  # what TensorRT 10 and 11 share with ONNX Runtime 1.16 and later
 TOLERANCE = 2e-3  # of an output's largest value
@@ -91,19 +105,66 @@ def streamlined(model: StepModel) -> StepModel:
     return model
 
 
-def export(model: StepModel, frames: list[Image], folder: Path) -> dict[str, Path]:
-    """Writes every graph in float, and checks it on what it meets in rollouts over `frames`."""
-    steps, lean = torch_steps(model.cpu()), streamlined(model)
-    met = graph_inputs(steps, frames)
-    paths = {graph: folder / f"{graph}.float.onnx" for graph in met}
-    for graph, examples in track(met.items(), "Exporting steps", len(met)):
-        _write(lean, graph, examples[0], paths[graph])
-        check(graph, OrtGraph(paths[graph]), TorchBackend(model), examples)
-    return paths
+class Exported(NamedTuple):
+    graphs: dict[str, Path]  # only the encoder, of a graph that has a classifier apart
+    classifiers: dict[str, Path]
+    exact: Reference  # what torch gave, once for each frame
+
+    def step(self, name: str, graph: Graph) -> Graph:
+        classifier = self.classifiers.get(name)
+        return chained(graph, OrtGraph(classifier) if classifier else None)
 
 
-def _write(model: StepModel, graph: str, example: Tensors, path: Path) -> None:
-    outputs = TorchBackend(model).run(graph, example)
+def _roll_out(model: StepModel, frames: list[Image]) -> Reference:
+    """What each graph meets and gives, and each part of one."""
+    cases, backend = defaultdict[str, list[Case]](list), TorchBackend(model)
+
+    def recorded(name: str, graph: Graph | None = None) -> Graph:
+        def run(inputs: Tensors) -> Tensors:
+            if name.endswith(CLASSIFIER):
+                inputs = {n: value for n, value in inputs.items() if value.dtype != np.uint8}
+            outputs = graph(inputs) if graph else backend.run(name, inputs)
+            cases[name].append(Case(dict(inputs), dict(outputs)))
+            return outputs
+
+        return run
+
+    def step(name: str) -> Graph:
+        if not (is_refittable(model) and name in (GLANCE, ENCODE)):
+            return recorded(name)
+        return recorded(name, chained(recorded(name + ENCODER), recorded(name + CLASSIFIER)))
+
+    geometry = model.spec.geometry
+    steps = Steps(Graphs({name: step(name) for name in graph_names(geometry)}), geometry)
+    for frame in frames:
+        observe(steps, frame, steps.glance(frame), tau=1)
+    return dict(cases)
+
+
+def export(
+    model: StepModel, frames: list[Image], folder: Path, kept: Collection[str] = ()
+) -> Exported:
+    """Writes every graph in float, and checks it on what it meets in rollouts over `frames`.
+
+    Of the graphs that are `kept`, only the classifiers are written.
+    """
+    met, names = _roll_out(model.cpu().eval(), frames), graph_names(model.spec.geometry)
+    large = {n: n + ENCODER if n + ENCODER in met else n for n in names if n not in kept}
+    small = {name: name + CLASSIFIER for name in names if name + CLASSIFIER in met}
+    paths = {part: folder / f"{part}.onnx" for part in (*large.values(), *small.values())}
+    lean = model if GLANCE in kept else streamlined(model)
+    for part, path in track(paths.items(), "Exporting steps", len(paths)):
+        _write(lean, part, met[part][0], path)
+        check(part, OrtGraph(path), met[part])
+    return Exported(
+        {name: paths[part] for name, part in large.items()},
+        {name: paths[part] for name, part in small.items()},
+        {name: met[name][:: len(met[name]) // len(frames)] for name in names},
+    )
+
+
+def _write(model: StepModel, graph: str, case: Case, path: Path) -> None:
+    example, outputs = case
     for chatty in ("torch.onnx", "onnx_ir", "onnxscript"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -130,15 +191,15 @@ def _write(model: StepModel, graph: str, example: Tensors, path: Path) -> None:
     onnx.save(written, path)
 
 
-def check(graph: str, exported: OrtGraph, original: TorchBackend, examples: list[Tensors]) -> None:
+def check(graph: str, exported: OrtGraph, cases: list[Case]) -> None:
     differing: dict[str, int] = {}
-    for example in examples:
-        found = exported(example)
-        for name, wanted in original.run(graph, example).items():
+    for case in cases:
+        found = exported(case.inputs)
+        for name, wanted in case.outputs.items():
             if not np.abs(found[name] - wanted).max() <= TOLERANCE * max(np.abs(wanted).max(), 1):
                 differing[name] = differing.get(name, 0) + 1
     # Rounding may break a tie between two crops either way, and so move an occasional aim.
-    if 2 * differing.get("aim", 0) <= len(examples):
+    if 2 * differing.get("aim", 0) <= len(cases):
         differing.pop("aim", None)
     if differing:
         raise FoveateError(

@@ -9,8 +9,9 @@ from pathlib import Path
 import cv2
 
 from foveate.edge.files import write_bytes
-from foveate.edge.images import Image, encode_image, read_image
+from foveate.edge.images import Image, Photo, encode_image
 from foveate.edge.outputs.drawing import COLOURS
+from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import printable
 from foveate.edge.runtime.geometry import Geometry, shrunk
 from foveate.models import curves
@@ -56,7 +57,8 @@ def write_page(
     shown = list(itertools.islice((row for row in in_turn if row is not None), MOST_SHOWN))
 
     def figure(row: int) -> str:
-        photo = read_image(samples[row].path)
+        file = Photo(samples[row].path)
+        photo = file.decode(file.shrink_to(SIDE / 2))
         boxes = trace.boxes[row, : exits[row]].tolist()
         picture = _with_fixations(geometry.region(photo).window(photo), boxes)
         texts = labels[trace.truth[row]], labels[answers[row]], str(samples[row].path)
@@ -73,6 +75,6 @@ def write_page(
         f"<h1>Mistakes: {len(wrong)} of {len(answers)} pictures</h1>"
         f"<p>{len(shown)} are shown, the surest first. Squares mark where the model looked. "
         "If a label is wrong, correct it and train again. If the squares miss the subject, boxes "
-        f"will help.</p><main>{''.join(map(figure, shown))}</main></html>"
+        f"will help.</p><main>{''.join(in_parallel(figure, shown))}</main></html>"
     )
     write_bytes(path, page.encode())

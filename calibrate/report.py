@@ -7,7 +7,7 @@ from rich.console import Console
 
 from foveate.calibrate import evaluation, mistakes, plots, tables
 from foveate.calibrate.evaluation import Evaluation, Measured
-from foveate.calibrate.verdict import STATIC_FOLDER, Judgement
+from foveate.calibrate.verdict import Judgement
 from foveate.edge.images import write_image
 from foveate.edge.outputs.drawing import SHEET_TILES, contact_sheet
 from foveate.edge.progress import printable
@@ -15,7 +15,7 @@ from foveate.edge.runtime.recognizer import Recognizer
 from foveate.models.backend import torch_recognizer
 from foveate.models.folders import Sample
 from foveate.models.request import Request
-from foveate.models.spec import DESCRIPTION, WEIGHTS
+from foveate.models.spec import DESCRIPTION, EXAMPLES, STATIC_FOLDER, WEIGHTS
 from foveate.models.training import Outcome, Trained
 
 TEXT, CURVE, PICTURES, MISTAKES = "report.txt", "curve.png", "fixations.png", "mistakes.html"
@@ -26,9 +26,31 @@ OUTDATED = (
     PICTURES,
     MISTAKES,
     LABELLED,
+    EXAMPLES,
     f"{STATIC_FOLDER}/{DESCRIPTION}",
     f"{STATIC_FOLDER}/{WEIGHTS}",
 )
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._text = io.StringIO()
+        self._console = Console(
+            file=self._text, width=100, markup=False, emoji=False, highlight=False
+        )
+        self.show = self._console.print
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self.show(printable(line), soft_wrap=line.startswith(" "))  # a command stays whole
+        self.show()
+
+    def save(self, folder: Path) -> str:
+        content = "".join(
+            f"{line.rstrip()}\n" for line in self._text.getvalue().strip().splitlines()
+        )
+        (folder / TEXT).write_text(content, encoding="utf-8")
+        return content
 
 
 def _summary(trained: Trained, samples: list[Sample]) -> tuple[Recognizer, Measured, Evaluation]:
@@ -64,18 +86,11 @@ def write_report(outcome: Outcome, request: Request, folder: Path) -> str:
     """Writes into `folder`, which is about to become the checkpoint's. Returns the text."""
     recognizer, measured, ours = _summary(outcome.adaptive, outcome.samples)
     static = _summary(outcome.static, outcome.samples)[2] if outcome.static else None
-    judged, text = Judgement(outcome), io.StringIO()
-    console = Console(file=text, width=100, markup=False, emoji=False, highlight=False)
-
-    def say(*lines: str) -> None:
-        for line in lines:
-            console.print(printable(line), soft_wrap=line.startswith(" "))  # a command stays whole
-        console.print()
-
+    judged, report = Judgement(outcome), Writer()
     speedup = static.latency_ms / ours.latency_ms if static else 1
-    say(*judged.verdict(request.data, request.out, speedup, request.use_labels))
+    report.say(*judged.verdict(request.data, request.out, speedup, request.use_labels))
     if findings := judged.findings():
-        say(*findings)
+        report.say(*findings)
     if judged.is_tested:
         answers = {"this model": judged.right}
         if outcome.static:
@@ -87,14 +102,12 @@ def write_report(outcome: Outcome, request: Request, folder: Path) -> str:
         guess = f"{ours.majority:.1f}%", f"{100 / len(ours.classes):.1f}%"
         rows.append((f"always {judged.commonest!r}", *guess))
         title = "Accuracy" if request.use_labels else "Accuracy, as agreement with the teacher"
-        console.print(tables.table(title, ["", "top-1", "balanced over classes"], rows))
-        say(judged.method())
-        console.print(tables.classes_text(ours))
-        say(f"To see its mistakes, open {request.out / MISTAKES}")
-        console.print(tables.costs_text(ours, simulated=True))
+        report.show(tables.table(title, ["", "top-1", "balanced over classes"], rows))
+        report.say(judged.method())
+        report.show(tables.classes_text(ours))
+        report.say(f"To see its mistakes, open {request.out / MISTAKES}")
+        report.show(tables.costs_text(ours, simulated=True))
         write_pictures(recognizer, measured, ours, folder, static)
     else:
         _write_fixations(recognizer, outcome.samples, ours.tau, folder)
-    content = "\n".join(line.rstrip() for line in text.getvalue().strip().splitlines()) + "\n"
-    (folder / TEXT).write_text(content, encoding="utf-8")
-    return content
+    return report.save(folder)

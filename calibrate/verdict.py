@@ -11,6 +11,7 @@ import numpy as np
 from foveate.models import overlap
 from foveate.models.dataset import first_few
 from foveate.models.grouping import FOLDS
+from foveate.models.spec import STATIC_FOLDER
 from foveate.models.training import CROSS_VALIDATED, Outcome
 
 PRECISE_POINTS = 6.0  # with a wider interval than this, no single figure is given
@@ -18,7 +19,6 @@ TOLERATED_POINTS, WORTHWHILE_SPEEDUP = 1.0, 2.0
 # Two like pictures in different folds answer for each other, and so are right or wrong together.
 # Where labels mean nothing, that doubles the variance of a cross-validated score.
 CHANCE_MARGIN = math.sqrt(2)
-STATIC_FOLDER = "static"
 NAMED_CLASSES = 10
 MUCH_OVERLAP = 1 / 3  # of held-out pictures, whose background was in training
 

@@ -39,14 +39,14 @@ class Photo:
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ImageError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-            self._content = path.read_bytes()
+            self.content = path.read_bytes()
         except OSError as error:
             raise ImageError(f"{path}: {error.strerror}") from None
         self.jpeg_sides = self._read_jpeg_header()
 
     def _read_jpeg_header(self) -> tuple[int, int] | None:
         """Its shorter side and its longer, which OpenCV cannot read alone."""
-        content, at = self._content, 2
+        content, at = self.content, 2
         while content[:2] == b"\xff\xd8" and at + 9 < len(content) and content[at] == 0xFF:
             marker, length, _, height, width = struct.unpack_from(">BHBHH", content, at + 1)
             if marker in JPEG_FRAMES:
@@ -60,16 +60,21 @@ class Photo:
         import pillow_heif
 
         try:
-            picture = pillow_heif.open_heif(self._content).to_pillow()
+            picture = pillow_heif.open_heif(self.content).to_pillow()
         except (ValueError, EOFError, RuntimeError, SyntaxError) as error:
             raise ImageError(f"{self._path}: damaged ({str(error).strip()})") from None
         return np.array(picture.convert("RGB"))
 
+    def shrink_to(self, shorter_side: float) -> int:
+        """The largest factor for `decode` that leaves so many pixels."""
+        shorter, _ = self.jpeg_sides or (0, 0)
+        return max((shrink for shrink in SHRINKS if shorter / shrink >= shorter_side), default=1)
+
     def decode(self, shrink: int = 1) -> Image:
-        if self._content.startswith(HEIC_BRANDS, 4):
+        if self.content.startswith(HEIC_BRANDS, 4):
             return self._decode_heic()
         try:
-            bgr = cv2.imdecode(np.frombuffer(self._content, np.uint8), SHRINKS[shrink])
+            bgr = cv2.imdecode(np.frombuffer(self.content, np.uint8), SHRINKS[shrink])
         except cv2.error:
             raise ImageError(
                 f"{self._path}: empty, or larger than the limit of one gigapixel"
@@ -129,14 +134,14 @@ def visible_entries(folder: Path) -> list[Path]:
 
 
 def find_files(
-    folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES, _above: tuple[Path, ...] = ()
+    folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES, skipped: tuple[Path, ...] = ()
 ) -> Iterator[Path]:
     """Every matching file below `folder`. Links are followed, except back into themselves."""
     real = folder.resolve()
-    if real in _above:
+    if real in skipped:
         return
     for entry in visible_entries(folder):
         if entry.is_dir():
-            yield from find_files(entry, suffixes, (*_above, real))
+            yield from find_files(entry, suffixes, (*skipped, real))
         elif entry.suffix.lower() in suffixes:
             yield entry

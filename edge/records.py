@@ -10,6 +10,7 @@ StopReason = Literal["tau", "last_step", "budget", "deadline", "waiting"]
 PowerSource = Literal["measured", "estimated"]
 Connection = Literal["starting", "up", "down", "ended"]
 NONE, UNCERTAIN = "none", "uncertain"
+MIN_CONFIDENCE = 0.6
 UNNAMED = "camera"
 
 
@@ -31,6 +32,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     label: str
     class_index: int
     confidence: float
+    familiarity: float = 1.0  # the probability that it is of any class; `confidence` allows for it
+    state: str = UNCERTAIN  # the label if it is confident, and in `run` steady; else `uncertain`
     top: list[Guess]
     fixations: list[tuple[int, int, int, int]]  # (x0, y0, x1, y1) in frame pixels
     scales: list[float]  # one for each fixation
@@ -53,7 +56,6 @@ class SeenObject(msgspec.Struct, frozen=True):
 class FrameResult(Result, frozen=True, kw_only=True):
     camera: str = ""
     frame: int
-    state: str = UNCERTAIN  # the label once it is steady and confident, else `uncertain` or `none`
     objects: list[SeenObject] = []  # the largest first
     age_ms: float  # from capture to result
     dropped: int  # frames passed over since the last result

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         load,
         quantize,
         run,
+        sort,
         train,
     )
 
@@ -46,6 +47,7 @@ __all__ = [
     "load",
     "quantize",
     "run",
+    "sort",
     "train",
 ]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveate import library
+from foveate.curating import sort
 from foveate.edge.control.budget import Budget
 from foveate.edge.documents import atomic_folder, check_replaceable
 from foveate.edge.errors import FoveateError
@@ -19,7 +20,7 @@ from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Framing
 from foveate.edge.tracking.visits import Reporting
 from foveate.models.request import Request, check_seed
-from foveate.models.spec import DESCRIPTION
+from foveate.models.spec import DESCRIPTION, STATIC_FOLDER
 from foveate.models.words.vocabulary import class_names
 from foveate.running import CameraSettings, Location, run
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from foveate.calibrate.evaluation import Evaluation
     from foveate.calibrate.passes import VideoEvaluation
     from foveate.calibrate.quantization.report import Report
+    from foveate.calibrate.refreshing import Refreshed
 
 __all__ = [
     "Budget",
@@ -38,6 +40,7 @@ __all__ = [
     "Reporting",
     "Result",
     "run",
+    "sort",
 ]
 
 
@@ -122,8 +125,12 @@ def quantize(
     out: Location,
     target: str = "cpu",
     max_drop: float = library.MAX_DROP,
-) -> "Report":
-    """Bundle a checkpoint, `default` or `common` in the lowest precision that suits `data`."""
+    afresh: bool = False,
+) -> "Report | Refreshed":
+    """Bundle a checkpoint, `default` or `common` in the lowest precision that suits `data`.
+
+    If `out` holds the checkpoint's bundle from before a refit, its encoders are kept.
+    """
     if not 0 <= max_drop <= 100:
         raise FoveateError(f"The largest drop must be 0 to 100 points, not {max_drop}.")
     if (target := target.lower()) not in bundle.TARGETS:
@@ -132,11 +139,15 @@ def quantize(
         )
     check_replaceable(user_path(out), bundle.MANIFEST)
     library.require_train_extra("Quantizing")
-    from foveate.calibrate.bundling import write_bundle
+    from foveate.calibrate import refreshing
+    from foveate.calibrate.bundling import describe, write_bundle
     from foveate.models import checkpoint
 
     loaded = checkpoint.load(library.checkpoint_folder(model))
-    return write_bundle(loaded, user_path(data) if data else None, user_path(out), target, max_drop)
+    manifest, out = describe(loaded.model, target), user_path(out)
+    if not afresh and (earlier := refreshing.reusable(out, manifest, max_drop)):
+        return refreshing.refresh(loaded, manifest, earlier, out)
+    return write_bundle(loaded, user_path(data) if data else None, out, target, max_drop)
 
 
 def distill(
@@ -175,12 +186,15 @@ def distill(
 
 
 def train(data: Location, out: Location, teacher: Location | None = None, **options: Any) -> str:
-    """Train a checkpoint into `out`, and return its report. For the options, see `Request`."""
+    """Train a checkpoint into `out`, and return its report. For the options, see `Request`.
+
+    If `out` was trained on most of the same pictures, only its classifiers are fitted again.
+    """
     name = str(library.checkpoint_folder(teacher)) if teacher else None
     request = Request(Path(data), user_path(out), teacher=name, **options)
     check_replaceable(request.out, DESCRIPTION)
     library.require_train_extra("Training")
-    from foveate.calibrate import report
+    from foveate.calibrate import comparison, report
     from foveate.models import checkpoint, machine, training
 
     accelerator = machine.accelerator()
@@ -189,11 +203,17 @@ def train(data: Location, out: Location, teacher: Location | None = None, **opti
     accelerator.wait_for_everyone()
     if not accelerator.is_main_process:
         return ""
+    if outcome is None:
+        log.info("%s is already trained on these pictures. --afresh trains it again.", request.out)
+        return (request.out / report.TEXT).read_text(encoding="utf-8")
     with atomic_folder(request.out, DESCRIPTION, report.OUTDATED) as folder:
         checkpoint.save(outcome.adaptive.checkpoint, folder)
         if outcome.static:
-            checkpoint.save(outcome.static.checkpoint, folder / report.STATIC_FOLDER)
-        text = report.write_report(outcome, request, folder)
-    if request.cache is None:
+            checkpoint.save(outcome.static.checkpoint, folder / STATIC_FOLDER)
+        if outcome.examples:
+            outcome.examples.save(folder)
+        write = comparison.write_comparison if outcome.earlier else report.write_report
+        text = write(outcome, request, folder)
+    if request.cache is None and request.work_folder.exists():
         shutil.rmtree(request.work_folder)
     return text

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT, COMMON = "default", "common"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
-BUILD = 5  # raised when export or quantization changes, so that cached bundles are rebuilt
+BUILD = 6  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
     "timm",
@@ -92,6 +92,12 @@ def bundle_folder(name: str | Path) -> Path:
     return folder
 
 
+def runnable_bundle(name: str | Path) -> Path:
+    """Any checkpoint is bundled for this machine."""
+    folder = bundle_folder(name)
+    return built_bundle(str(folder.resolve()), None) if is_checkpoint(folder) else folder
+
+
 def camera_bundle(name: str | Path, usual: str | Path) -> Path:
     """On a board, a camera's own bundle has been deployed beside the `usual` one."""
     deployed = Path(usual).parent / bundle_of_cameras(str(name))
@@ -125,12 +131,17 @@ def built_bundle(name: str, calibration: Path | None) -> Path:
     """The cached bundle of a built-in model, of a checkpoint, or of a timm classifier."""
 
     def build(folder: Path) -> None:
-        from foveate.calibrate.bundling import write_bundle, write_ungated
+        from foveate.calibrate.bundling import describe, write_bundle, write_ungated
+        from foveate.calibrate.refreshing import refresh, reusable
 
+        manifest = describe((loaded := load_checkpoint(name)).model, "cpu")
+        cached = (reusable(other, manifest) for other in sorted(folder.parent.glob("*.bundle")))
         if calibration:
-            write_bundle(load_checkpoint(name), calibration, folder, "cpu", MAX_DROP, gated=False)
+            write_bundle(loaded, calibration, folder, "cpu", MAX_DROP, gated=False)
+        elif earlier := next(filter(None, cached), None):
+            refresh(loaded, manifest, earlier, folder)
         else:
-            write_ungated(load_checkpoint(name), folder)
+            write_ungated(loaded, folder)
 
     contents = _common_sources() if name == COMMON else name
     if name != COMMON and is_checkpoint(source := checkpoint_folder(name)):

@@ -1,6 +1,6 @@
 """A torch model behind the device's step loop, and what each of its graphs costs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,14 +12,30 @@ from torch.utils.flop_counter import FlopCounterMode
 from foveate.edge.images import Image
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.recognizer import Recognizer
-from foveate.edge.runtime.steps import ENCODE, GLANCE, Backend, Steps, Tensors, graph_names, observe
-from foveate.models.contract import StepModel
+from foveate.edge.runtime.steps import (
+    ENCODE,
+    FEATURES,
+    GLANCE,
+    Backend,
+    Steps,
+    Tensors,
+    graph_names,
+    observe,
+)
+from foveate.models.contract import Refittable, StepModel
 
 # Milliseconds a GMAC on one desktop core in a bundle: matrix products with weights run in
 # INT8, convolutions and attention in float. Only ratios of the resulting estimates are used.
 MS_PER_GMAC = {"convolution": 17.0, "bmm": 7.0}
 INT8_MS_PER_GMAC = 3.6
 MS_PER_GRAPH = 0.5  # cutting its input, and the call
+ENCODER, CLASSIFIER = "-encoder", "-classifier"  # after the name of a graph that has these parts
+PARTS: dict[str, Callable[[Refittable, dict[str, Tensor]], dict[str, Tensor]]] = {
+    GLANCE + ENCODER: lambda model, given: model.glance_features(given["overview"]),
+    GLANCE + CLASSIFIER: lambda model, given: model.classify_glance(**given).exported(),
+    ENCODE + ENCODER: lambda model, given: {FEATURES: model.crop_features(**given)},
+    ENCODE + CLASSIFIER: lambda model, given: {"tokens": model.classify_crop(given[FEATURES])},
+}
 
 
 def call(model: StepModel, graph: str, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -27,6 +43,8 @@ def call(model: StepModel, graph: str, inputs: dict[str, Tensor]) -> dict[str, T
         return model.glance(**inputs).exported()
     if graph == ENCODE:
         return {"tokens": model.encode(**inputs)}
+    if isinstance(model, Refittable) and graph in PARTS:
+        return PARTS[graph](model, inputs)
     heads = graph_names(model.spec.geometry)[2:]
     return model.head(heads.index(graph), **inputs).exported()
 

@@ -11,7 +11,7 @@ from foveate.edge.errors import BundleError
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.geometry import Geometry
 from foveate.models import hub
-from foveate.models.contract import StepModel
+from foveate.models.contract import StepModel, is_refittable
 from foveate.models.edge_preset.model import EdgeModel, StaticModel
 from foveate.models.grid_model.model import GridModel
 from foveate.models.paper_preset.model import PaperModel
@@ -58,7 +58,8 @@ def save(checkpoint: Checkpoint, folder: Path, heads_only: bool = False) -> None
     }
     folder.mkdir(exist_ok=True)
     save_file(weights, folder / WEIGHTS)
-    version = FORMAT if isinstance(model.spec.shape, WordsShape | SearchShape) else 1
+    is_new = isinstance(model.spec.shape, WordsShape | SearchShape) or is_refittable(model)
+    version = FORMAT if is_new else 1
     description = Description(version, model.spec, table, "hub" if heads_only else "stored")
     write_document(folder / DESCRIPTION, description)
     # safetensors writes for its owner alone, whatever the umask.

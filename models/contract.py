@@ -1,6 +1,7 @@
 """The step contract in torch, batched. Both presets implement it."""
 
-from typing import NamedTuple
+import hashlib
+from typing import NamedTuple, TypeGuard
 
 from torch import Tensor, nn
 
@@ -16,11 +17,12 @@ class Step(NamedTuple):
     aim: Tensor | None = None  # None after the last step
     context: Tensor | None = None
     detail_context: Tensor | None = None
+    familiarity: Tensor | None = None  # the probability that it has a class for what it sees
     # For training only; no exported graph has these.
     cues: Tensor | None = None  # what the stop head read
 
     def exported(self) -> dict[str, Tensor]:
-        names = ["logits", "stop"]
+        names = ["logits", "stop", "familiarity"]
         if self.aim is not None:
             names += ["state", "aim", "context", "detail_context"]
         return {name: tensor for name in names if (tensor := getattr(self, name)) is not None}
@@ -57,3 +59,45 @@ class StepModel(nn.Module):
         detail: Tensor | None = None,
     ) -> Step:
         raise NotImplementedError
+
+
+class Refittable(StepModel):
+    """Its classifiers can be fitted again on the features that its encoders gave before."""
+
+    REFITTED = ("classifier", "presence", "familiarity", "rarity")
+
+    def set_classes(self, spec: Spec) -> None:
+        """Gives it classifiers for the labels of `spec`, which are yet to be fitted."""
+        raise NotImplementedError
+
+    def glance_features(self, overview: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def classify_glance(self, base: Tensor, **features: Tensor) -> Step:
+        raise NotImplementedError
+
+    def glance(self, overview: Tensor, base: Tensor) -> Step:
+        return self.classify_glance(base, **self.glance_features(overview))
+
+    def crop_features(self, crop: Tensor, scale: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def classify_crop(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def encode(self, crop: Tensor, scale: Tensor, context: Tensor | None = None) -> Tensor:
+        return self.classify_crop(self.crop_features(crop, scale))
+
+
+def weights_checksum(model: StepModel, frozen_only: bool = False) -> str:
+    """With `frozen_only`, it stays the same through a refit."""
+    digest = hashlib.sha256(repr((model.spec.geometry, model.spec.switches)).encode())
+    for name, tensor in model.state_dict().items():
+        if not (frozen_only and name.split(".")[1] in Refittable.REFITTED):
+            digest.update(tensor.cpu().contiguous().numpy())
+    return digest.hexdigest()
+
+
+def is_refittable(model: StepModel) -> TypeGuard[Refittable]:
+    """One that keeps its encoders' own classifiers is not."""
+    return isinstance(model, Refittable) and getattr(model.spec.shape, "has_prototypes", False)

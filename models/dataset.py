@@ -4,7 +4,7 @@ import hashlib
 import random
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.edge.errors import FoveateError, ImageError
-from foveate.edge.images import find_files, read_image
+from foveate.edge.images import Photo, find_files, read_image
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.geometry import resize
@@ -35,6 +35,7 @@ class Facts(NamedTuple):
     height: int
     thumbnail: np.ndarray
     time: datetime | None
+    checksum: str
 
 
 class Subject(NamedTuple):
@@ -56,7 +57,9 @@ class Dataset:
     groups: dict[Path, int]  # pictures of one burst, day or site
     evidence: list[str]  # by which the groups were found
     unjudged: set[int | None]  # classes that no held-out group can test
+    unjudged_by_folds: set[int | None]  # the same, were there no validation split
     changes: dict[Path, np.ndarray]  # where a picture differs from others of its view
+    facts: dict[Path, Facts]  # of the test split too
     subjects: dict[Path, list[Subject]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for the report
 
@@ -90,16 +93,21 @@ def empty_class(labels: Sequence[str]) -> int | None:
     return next((n for n, name in enumerate(labels) if class_key(name) in EMPTY_LABELS), None)
 
 
-def measure(paths: Sequence[Path]) -> dict[Path, Facts]:
+def measure(paths: Sequence[Path], recalled: Mapping[str, Facts] = {}) -> dict[Path, Facts]:
     """Of every readable image. The others are named and left out."""
 
     def facts(path: Path) -> Facts | ImageError:
         try:
-            image = read_image(path)
+            photo = Photo(path)
+            if (checksum := hashlib.sha256(photo.content).hexdigest()) in recalled:
+                return recalled[checksum]
+            image = photo.decode()
         except ImageError as error:
             return error
         height, width, _ = image.shape
-        return Facts(width, height, grouping.thumbnail(image), grouping.capture_time(path))
+        return Facts(
+            width, height, grouping.thumbnail(image), grouping.capture_time(path), checksum
+        )
 
     known = {}
     for path, found in zip(
@@ -141,8 +149,9 @@ def labelled(
     scratch: Path | None = None,
     boxes: Path | None = None,
     subfolders: str | None = None,
+    recalled: Mapping[str, Facts] = {},
 ) -> Dataset:
-    """The classes are the data's own, unless `labels` fixes them."""
+    """The classes are the data's own, unless `labels` fixes them. `recalled` is by checksum."""
     found = labelling.read(root, ("train", "val"), scratch, boxes, subfolders)
     if "train" not in found.splits:
         raise folders.no_training_split(root)
@@ -154,7 +163,7 @@ def labelled(
     }
     if not listed["test"] and (test := found.test_folder):  # which need not be labelled
         listed["test"] = list(find_files(test))
-    known = measure([path for paths in listed.values() for path in paths])
+    known = measure([path for paths in listed.values() for path in paths], recalled)
     classes = _readable(found.splits["train"], known)
     if len(classes) < 2:
         raise FoveateError(f"Training needs two classes or more; {root} has {len(classes)}.")
@@ -258,7 +267,7 @@ def _dataset(
         apart = apart if 2 * len(apart) >= len(validation) else []
     sizes = Counter(truth)
     testable = grouping.spread_classes(own, truth) - found.confounded
-    unjudged = set() if apart else {n for n in sizes if sizes[n] < FOLDS or n not in testable}
+    unjudged = {n for n in sizes if sizes[n] < FOLDS or n not in testable}
     strata = named[:count]
     if set(truth) == {None}:  # photos are often sorted by class, and no fold may take a whole one
         strata = [
@@ -266,7 +275,7 @@ def _dataset(
         ]
     folds = grouping.deal(own, strata)
     if len(set(folds)) < 3:  # the heads still need held-out answers, though these flatter
-        folds, unjudged = grouping.deal(range(count), truth), set() if apart else set(sizes)
+        folds, unjudged = grouping.deal(range(count), truth), set(sizes)
     pairs = list(zip(samples, folds, strict=True))
     random.Random(seed).shuffle(pairs)
     random.Random(seed).shuffle(apart)
@@ -281,7 +290,9 @@ def _dataset(
         statistics.median_low(min(facts.width, facts.height) for facts in shapes),
         groups,
         found.evidence,
+        set() if apart else unjudged,
         unjudged,
         {paths[index]: change for index, change in found.changes.items() if index < count},
+        known,
         notes=notes,
     )

@@ -19,9 +19,12 @@ from foveate.edge.images import (
     write_image,
 )
 from foveate.edge.progress import log
+from foveate.edge.records import UNCERTAIN
 from foveate.edge.runtime.bundle import REFERENCE
 from foveate.edge.sources.video import sample_frames
 from foveate.models.spec import DESCRIPTION
+
+SORT_JOURNAL = ".foveate-sort.sqlite"  # marks a folder as sorted by a model
 
 MAX_IMAGES = 2_000_000
 VIDEO_FRAMES_PER_S = 2
@@ -147,6 +150,8 @@ def find_classes(folder: Path, scratch: Path | None = None, nested: bool = False
     seen: dict[str, Path] = {}
     count = 0
     outer = subfolders(folder)
+    if (folder / SORT_JOURNAL).exists():
+        outer = [entry for entry in outer if entry.name != UNCERTAIN]
     for entry in [e for f in outer for e in (nested and subfolders(f)) or [f]]:
         if any("\ud800" <= c <= "\udfff" for c in entry.name):
             raise FoveateError(f"The name of {str(entry)!a} is not UTF-8. Rename it.")

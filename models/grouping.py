@@ -71,7 +71,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _textures(thumbnails: list[np.ndarray]) -> np.ndarray:
+def textures(thumbnails: list[np.ndarray]) -> np.ndarray:
     return _unit(np.stack([_texture(small) for small in thumbnails]))
 
 
@@ -91,12 +91,12 @@ def _alike(rows: np.ndarray, least: float) -> Iterator[tuple[int, np.ndarray]]:
 
 def copies(thumbnails: list[np.ndarray]) -> Links:
     """Pairs that may be the same picture, with the earlier one first."""
-    alike = _alike(_textures(thumbnails), SAME_PICTURE)
+    alike = _alike(textures(thumbnails), SAME_PICTURE)
     pairs = {(min(index, n), max(index, n)) for index, others in alike for n in others.tolist()}
     return [(a, b) for a, b in sorted(pairs) if cv2.absdiff(thumbnails[a], thumbnails[b]).max() < 8]
 
 
-def _components(count: int, links: Links) -> np.ndarray:
+def components(count: int, links: Links) -> np.ndarray:
     parents = list(range(count))
 
     def root(index: int) -> int:
@@ -159,18 +159,18 @@ def _confounded(sites: list[int], labels: list[int | None]) -> set[int]:
 
 def find_groups(pictures: Sequence[Picture], trained: int) -> Grouping:
     """The coarsest groups that leave enough to hold out, among the first `trained` pictures."""
-    textures = _textures([picture.thumbnail for picture in pictures])
+    patterns = textures([picture.thumbnail for picture in pictures])
     views, changes = Links(), {}
-    for index, others in _alike(textures, SAME_VIEW):
+    for index, others in _alike(patterns, SAME_VIEW):
         views += [(index, other) for other in others.tolist()]
         if behind := [pictures[other].thumbnail for other in others[:-1] if other < trained]:
             changes[index] = _change(pictures[index].thumbnail, behind)
     # One camera's bursts are told apart by what differs from its usual view.
-    view_of = _components(len(pictures), views)
+    view_of = components(len(pictures), views)
     for view, count in Counter(view_of.tolist()).items():
         if count > 2 * NEIGHBOURS:
-            textures[view_of == view] -= np.median(textures[view_of == view], axis=0)
-    alike = _alike(_unit(textures), SAME_MOMENT)
+            patterns[view_of == view] -= np.median(patterns[view_of == view], axis=0)
+    alike = _alike(_unit(patterns), SAME_MOMENT)
     moments = [(index, other) for index, others in alike for other in others.tolist()]
 
     bursts = {"capture time": _bursts_in_time(pictures), "likeness": moments}
@@ -180,7 +180,7 @@ def find_groups(pictures: Sequence[Picture], trained: int) -> Grouping:
     labels = [picture.label for picture in pictures[:trained]]
 
     def linked(level: dict[str, Links]) -> np.ndarray:
-        return _components(len(pictures), [link for links in level.values() for link in links])
+        return components(len(pictures), [link for links in level.values() for link in links])
 
     confounded = _confounded(linked(seen | named)[:trained].tolist(), labels)
     levels = [seen | named | days, seen | named, seen | days, seen]

@@ -68,6 +68,10 @@ def certainty(log_probabilities: Tensor) -> Tensor:
     return torch.cat([probabilities.topk(2).values, entropy.log1p()], -1)
 
 
+def one_hot(index: int | None, length: int) -> Tensor:
+    return torch.tensor([float(number == index) for number in range(length)])
+
+
 def pack(parts: Sequence[Tensor]) -> Tensor:
     return torch.cat([part.flatten(1) for part in parts], 1)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from foveate.edge.errors import FoveateError
 from foveate.models.paper_preset.recipes import recipe_named
-from foveate.models.spec import Switches, switches_named
+from foveate.models.spec import DESCRIPTION, Switches, switches_named
 
 SUBFOLDERS = ("classes", "sites")
 USUAL_VARIANTS = {"edge": "+S+EE", "paper": "Full+EE"}
@@ -35,6 +35,8 @@ class Request:
     boxes: Path | None = None  # a YOLO, COCO or CSV file, or a folder with such files
     subfolders: str | None = None  # what a class folder's subfolders are: "classes" or "sites"
     cache: Path | None = None  # kept afterwards, unlike the default beside `out`
+    earlier: Path | None = None  # the checkpoint to refit, if not the one at `out`
+    afresh: bool = False  # train everything, even where a refit would do
 
     def __post_init__(self) -> None:
         if self.preset not in USUAL_VARIANTS:
@@ -54,12 +56,22 @@ class Request:
             )
         if not self.use_labels and (self.boxes or self.subfolders):
             raise FoveateError("--boxes and --subfolders go with labels.")
+        if self.earlier and self.afresh:
+            raise FoveateError("--from does not go with --afresh.")
+        if self.earlier and not Path(self.earlier, DESCRIPTION).is_file():
+            raise FoveateError(f"{self.earlier} is not a checkpoint: it has no {DESCRIPTION}.")
         if not (self.use_labels or self.teacher):
             raise FoveateError("Training without labels needs a teacher.")
 
     @property
     def switches(self) -> Switches:
         return switches_named(self.variant or USUAL_VARIANTS[self.preset])
+
+    @property
+    def method(self) -> str:
+        """The options that a refit must share with the training before it."""
+        encoders = self.glance_encoder, self.focus_encoder
+        return repr((self.preset, self.switches, self.epochs, self.seed, encoders))
 
     @property
     def work_folder(self) -> Path:

@@ -11,6 +11,8 @@ from foveate.edge.runtime.geometry import Geometry
 FORMAT = 2
 DESCRIPTION = "checkpoint.json"
 WEIGHTS = "weights.safetensors"
+STATIC_FOLDER = "static"  # the rival's checkpoint, within a trained one
+EXAMPLES = "examples.safetensors"
 DETAIL_RATIO = 0.6
 
 
@@ -52,6 +54,8 @@ class EdgeShape(msgspec.Struct, frozen=True, tag_field="preset", tag="edge"):
     focus_encoder: str | None = None
     scales: tuple[float, ...] = (1.0,)
     classifier: Classifier = "fitted"
+    has_prototypes: bool = False  # by which it tells what is unfamiliar
+    empty_class: int | None = None
 
 
 class SearchShape(msgspec.Struct, frozen=True, tag_field="preset", tag="search"):
@@ -63,6 +67,7 @@ class SearchShape(msgspec.Struct, frozen=True, tag_field="preset", tag="search")
     usual_scale: float = 1.0  # of a crop around a subject of the median size
     empty_class: int | None = None
     classifier: Classifier = "fitted"
+    has_prototypes: bool = False  # by which it tells what is unfamiliar
 
 
 class PaperShape(msgspec.Struct, frozen=True, tag_field="preset", tag="paper"):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from foveate.edge.images import Image
@@ -20,6 +21,37 @@ class Teacher(NamedTuple):
     identity: str  # changes when its weights do
 
 
+def class_weights(labels: Tensor, classes: int, empty: int | None) -> Tensor:
+    """Halfway to equal classes: rare ones are heard, and common ones stay more likely."""
+    weights = labels.bincount(minlength=classes).clamp(min=1).float().rsqrt()
+    weights = weights / weights[labels if empty is None else labels[labels != empty]].mean()
+    if empty is not None:  # or empty frames, being common, would be given a name
+        weights[empty] = 1
+    return weights
+
+
+def _columns(
+    truth: Tensor, probabilities: Tensor, scores: Tensor, weights: Tensor, empty: int | None
+) -> Columns:
+    return {
+        "truth": truth,
+        "probabilities": probabilities,
+        "scores": scores,
+        "weight": weights[truth],
+        "is_empty": truth == (-1 if empty is None else empty),
+    }
+
+
+def label_columns(truth: Tensor, classes: int, empty: int | None, counts: Tensor) -> Columns:
+    """As `Targets` has them, without a teacher. Only the pictures that `counts` have a weight."""
+    one_hot, weights = (
+        F.one_hot(truth, classes).float(),
+        class_weights(truth[counts], classes, empty),
+    )
+    found = _columns(truth, one_hot, one_hot, weights, empty)
+    return found | {"weight": found["weight"] * counts}
+
+
 class Targets:
     """Columns: `truth`, `probabilities`, `scores` for least squares, class `weight`, `is_empty`."""
 
@@ -33,12 +65,7 @@ class Targets:
         self.taught = self._ask(teacher) if teacher else None
         self.class_weights = torch.ones(self.classes, device=cache.device)
         if self.labels is not None:
-            # Halfway to equal classes: rare ones are heard, and common ones stay more likely.
-            weights = self.labels.bincount(minlength=self.classes).clamp(min=1).float().rsqrt()
-            shown = self.labels if self.empty is None else self.labels[self.labels != self.empty]
-            self.class_weights = weights / weights[shown].mean()
-            if self.empty is not None:  # or empty frames, being common, would be given a name
-                self.class_weights[self.empty] = 1
+            self.class_weights = class_weights(self.labels, self.classes, self.empty)
 
     def __repr__(self) -> str:
         return f"Targets({self.taught})"
@@ -69,13 +96,8 @@ class Targets:
             truth = self.labels[span(chunk)]
             probabilities.append(F.one_hot(truth, self.classes).float())
             scores.append(probabilities[-1])
-        return {
-            "truth": truth,
-            "probabilities": torch.stack(probabilities).mean(0),
-            "scores": torch.stack(scores).mean(0),
-            "weight": self.class_weights[truth],
-            "is_empty": truth == (-1 if self.empty is None else self.empty),
-        }
+        means = torch.stack(probabilities).mean(0), torch.stack(scores).mean(0)
+        return _columns(truth, *means, self.class_weights, self.empty)
 
     def leading(self, rows: int) -> Columns:
         parts = [self.chunk(chunk) for chunk in range(math.ceil(rows / CHUNK))]

@@ -1,5 +1,6 @@
 """One training run, from a request to trained models with their held-out results."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,24 +9,32 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from foveate.edge.errors import FoveateError
+from foveate.edge.errors import BundleError, FoveateError
 from foveate.edge.files import checksum
+from foveate.edge.progress import log
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.steps import cumulative_costs
 from foveate.models import checkpoint, curves, dataset, default, hub, stopping
 from foveate.models.backend import graph_costs
 from foveate.models.cache import Cache
 from foveate.models.checkpoint import Checkpoint
-from foveate.models.contract import StepModel
+from foveate.models.contract import StepModel, weights_checksum
 from foveate.models.curves import Trace
 from foveate.models.default_tau import default_tau
-from foveate.models.edge_preset import frozen, tuning
+from foveate.models.edge_preset import frozen, refitting, tuning
+from foveate.models.edge_preset.examples import (
+    MOST_EXAMPLES,
+    Encoders,
+    Examples,
+    Record,
+    pictures_of,
+)
 from foveate.models.folders import Sample
 from foveate.models.paper_preset import stages
 from foveate.models.paper_preset.model import WARM_START, PaperModel, published_geometry
 from foveate.models.paper_preset.recipes import recipe_named
 from foveate.models.request import Request
-from foveate.models.spec import WEIGHTS, PaperShape, Spec
+from foveate.models.spec import EXAMPLES, STATIC_FOLDER, WEIGHTS, PaperShape, Spec
 from foveate.models.targets import Targets, Teacher
 
 GLANCE_ENCODER = default.GLANCE_ENCODER
@@ -43,6 +52,15 @@ class Trained(NamedTuple):
     checkpoint: Checkpoint
     trace: Trace  # on images that it did not train on
     costs: list[float]  # estimated milliseconds of stopping at each step
+    gmacs: list[float]
+
+
+class Earlier(NamedTuple):
+    """The model before a refit, on the same images."""
+
+    trace: Trace
+    is_changed: np.ndarray
+    changes: str
 
 
 class Outcome(NamedTuple):
@@ -51,6 +69,8 @@ class Outcome(NamedTuple):
     samples: list[Sample]  # of the traces
     source: str  # what those images are
     data: dataset.Dataset
+    examples: Examples | None = None
+    earlier: Earlier | None = None  # after a refit
 
 
 def step_costs(model: StepModel) -> tuple[list[float], list[float]]:
@@ -66,7 +86,7 @@ def finish(
     gmacs, costs = step_costs(model)
     tau = default_tau(trace, costs, budgets) if model.spec.switches.early_exit else 1.0
     table = TauTable(tau, curves.tau_rows(trace, gmacs), f"{len(trace.truth)} {source}", tested)
-    return Trained(Checkpoint(model, table), trace, costs)
+    return Trained(Checkpoint(model, table), trace, costs, gmacs)
 
 
 def _judged(samples: list[Sample], data: dataset.Dataset) -> tuple[np.ndarray, bool]:
@@ -94,7 +114,52 @@ def load_teacher(name: str) -> Teacher:
     return Teacher(model, name)
 
 
-def train(request: Request, accelerator: Accelerator) -> Outcome:
+def _earlier(request: Request, fine_tune: bool, accelerator: Accelerator) -> Examples | None:
+    folder = Path(request.earlier or request.out)
+    is_kept = all((folder / name).is_file() for name in (EXAMPLES, Path(STATIC_FOLDER, WEIGHTS)))
+    is_frozen = not (fine_tune or request.teacher or request.afresh)
+    if is_kept and is_frozen and accelerator.num_processes == 1:
+        return Examples.load(folder)
+    if request.earlier:
+        log.info("Training afresh: only `edge` models on labels and frozen encoders are refitted.")
+    return None
+
+
+def _refit(request: Request, earlier: Examples, data: dataset.Dataset) -> Outcome | None:
+    folder, changes = Path(request.earlier or request.out), refitting.changes(earlier, data)
+    if not changes and folder.resolve() == request.out.resolve():
+        return None
+    encoders = Encoders(folder)
+    if encoders.frozen_weights != earlier.record.frozen_weights:
+        raise BundleError(f"{folder / EXAMPLES} belongs to another model. Train with --afresh.")
+    data = replace(data, unjudged=data.unjudged_by_folds)
+    found = refitting.refit(earlier, data, encoders)
+    encoders.forget()
+    rows, tested = _judged(data.samples[: len(found.trace.truth)], data)
+
+    def trained(old: Checkpoint, trace: Trace, gmacs: list[float]) -> Trained:
+        source, trace = f"{len(rows)} {CROSS_VALIDATED}", trace.take(rows)
+        table = TauTable(old.table.default_tau, curves.tau_rows(trace, gmacs), source, tested)
+        return Trained(Checkpoint(old.model, table), trace, [], gmacs)
+
+    return Outcome(
+        trained(encoders.adaptive, found.trace, earlier.record.gmacs[0]),
+        trained(encoders.static, found.static_trace, earlier.record.gmacs[1]),
+        [data.samples[row] for row in rows],
+        CROSS_VALIDATED,
+        data,
+        found.examples,
+        Earlier(found.earlier_trace.take(rows), found.is_changed[rows], changes or "as before"),
+    )
+
+
+def train(request: Request, accelerator: Accelerator) -> Outcome | None:
+    """None where the checkpoint at `out` has already been trained on just this."""
+    on_gpu = accelerator.device.type == "cuda"
+    fine_tune = request.preset == "paper" or (
+        on_gpu if request.fine_tune is None else request.fine_tune
+    )
+    earlier = _earlier(request, fine_tune, accelerator)
     for name in filter(None, (request.glance_encoder, request.focus_encoder)):
         hub.configuration(name)
     teacher = load_teacher(request.teacher) if request.teacher else None
@@ -105,15 +170,16 @@ def train(request: Request, accelerator: Accelerator) -> Outcome:
             scratch=request.work_folder,
             boxes=Path(request.boxes) if request.boxes else None,
             subfolders=request.subfolders,
+            recalled=earlier.facts() if earlier else {},
         )
     else:
         assert teacher is not None
         names = teacher.model.spec.labels, teacher.model.spec.label_ids
         data = dataset.unlabelled(request.data, request.work_folder, request.seed, *names)
-    on_gpu = accelerator.device.type == "cuda"
-    fine_tune = request.preset == "paper" or (
-        on_gpu if request.fine_tune is None else request.fine_tune
-    )
+    if earlier:
+        if not (obstacle := refitting.obstacle(earlier, data, request.method)):
+            return _refit(request, earlier, data)
+        log.info("Training afresh, since %s.", obstacle)
     data = data.with_validation() if fine_tune else data
     cache = Cache(request.work_folder, data, request.seed, accelerator)
     targets = Targets(cache, teacher)
@@ -178,8 +244,14 @@ def _train_edge(
         cost / MODEST_SPEEDUP: 0.0,
     }
     adaptive = finish(fitted.model, trace, source, {} if fitted.is_thorough else budgets, tested)
+    examples = None
+    if fitted.examples and len(data.samples) <= MOST_EXAMPLES:
+        (columns, penalties), (pictures, thumbnails) = fitted.examples(), pictures_of(data)
+        weights, gmacs = weights_checksum(fitted.model, True), (adaptive.gmacs, static.gmacs)
+        record = Record(request.method, weights, data.labels, penalties, gmacs, pictures)
+        examples = Examples(record, columns | {"thumbnail": thumbnails})
     if held_out is None or fine_tune:
-        return Outcome(adaptive, static, [samples[row] for row in rows], source, data)
+        return Outcome(adaptive, static, [samples[row] for row in rows], source, data, examples)
 
     def validated(model: StepModel) -> Trace:
         rollouts = stopping.held_out_rollouts(model, held_out, (fitted.version, model.spec))
@@ -191,4 +263,4 @@ def _train_edge(
         adaptive._replace(trace=ours),
         static._replace(trace=theirs.take(np.arange(count))),
     )
-    return Outcome(adaptive, static, data.validation[:count], "validation images", data)
+    return Outcome(adaptive, static, data.validation[:count], "validation images", data, examples)

@@ -32,11 +32,11 @@ from foveate.calibrate.quantization.report import report_text
 from foveate.edge.files import checksum
 from foveate.edge.images import write_image
 from foveate.edge.runtime.backends import replay
-from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.runtime.backends.ort import OrtGraph
 from foveate.edge.runtime.backends.replay import mismatch, read_reference, write_reference
 from foveate.edge.runtime.bundle import TauRow, TauTable, open_bundle
 from foveate.edge.runtime.geometry import Geometry
-from foveate.edge.runtime.steps import Steps
+from foveate.edge.runtime.steps import Graphs, Steps
 from foveate.models import checkpoint as checkpoints
 from foveate.models import curves
 from foveate.models.backend import graph_inputs
@@ -49,8 +49,9 @@ SPEC = Spec(EdgeShape("mobilenetv3_large_100.ra_in1k"), ["2", "10", "Grünfink"]
 def mobilenet(tmp_path_factory):
     """The real network, whose channels are as uneven as any."""
     model = checkpoints.timm_classifier(SPEC.shape.glance_encoder)
-    path = export.export(model, sample_photos(), tmp_path_factory.mktemp("mobilenet"))["glance"]
-    floats = OrtBackend({"glance": OrtGraph(path)})
+    exported = export.export(model, sample_photos(), tmp_path_factory.mktemp("mobilenet"))
+    path = exported.graphs["glance"]
+    floats = Graphs({"glance": OrtGraph(path)})
     frames = [p[y:, x:][:250, :250] for p in sample_photos() for x in (0, 70, 140) for y in (0, 50)]
     met = graph_inputs(Steps(floats, model.spec.geometry), frames)
     return precision.Chooser(path, trial.Trial("glance", floats, met, TauTable(1, [], "")))

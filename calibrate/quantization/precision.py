@@ -35,6 +35,14 @@ class Choice(NamedTuple):
         return OrtGraph(self.content, simulated=self.for_tensorrt)
 
 
+def _editable(path: Path, for_tensorrt: bool) -> Editable:
+    return Editable(path) if for_tensorrt else fuse_gelu(Editable(path))
+
+
+def in_float(path: Path, for_tensorrt: bool) -> Choice:
+    return Choice(_editable(path, for_tensorrt).serialize(), FLOAT)
+
+
 def in_dynamic_int8(path: Path, examples: list[Tensors]) -> Choice:
     """Wherever it applies, for networks that are known to bear it. `examples` may be none."""
     graph = fuse_gelu(Editable(path))
@@ -91,11 +99,10 @@ class Chooser:
 
     def _graph(self) -> Editable:
         """Read anew each time, since all the graphs together would fill a laptop's memory."""
-        graph = Editable(self.path)
-        return graph if self.for_tensorrt else fuse_gelu(graph)
+        return _editable(self.path, self.for_tensorrt)
 
     def in_float(self) -> Choice:
-        return Choice(self._graph().serialize(), FLOAT)
+        return in_float(self.path, self.for_tensorrt)
 
     def in_half(self) -> Choice:
         if not (layers := half.trunk(graph := self._graph())):
@@ -162,7 +169,7 @@ class Chooser:
         cases, names = self.trial.few(), [layer.output for layer in rewriter.layers]
 
         def alone(name: str) -> float:
-            return trial.noise(_choice(rewriter, {name}).open(), cases)
+            return self.trial.noise(_choice(rewriter, {name}).open(), cases)
 
         doing = f"{self.trial.name}: measuring each layer's sensitivity"
         found = track(in_parallel(alone, names, most_threads=2), doing, len(names))

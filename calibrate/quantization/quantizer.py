@@ -1,10 +1,10 @@
 """From float graphs and images to variants that have passed the gate."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from foveate.calibrate.export import Exported
 from foveate.calibrate.quantization import gate, precision, report, targets
 from foveate.calibrate.quantization.precision import Choice, Chooser
 from foveate.calibrate.quantization.samples import Samples
@@ -12,10 +12,10 @@ from foveate.calibrate.quantization.trial import Trial
 from foveate.edge.images import read_image
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.backends.loading import Refitted
-from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
+from foveate.edge.runtime.backends.ort import OrtGraph
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.geometry import Geometry
-from foveate.edge.runtime.steps import Steps, cumulative_costs
+from foveate.edge.runtime.steps import Graphs, Steps, cumulative_costs
 from foveate.models import curves
 from foveate.models.backend import graph_inputs
 from foveate.models.curves import Trace
@@ -40,8 +40,8 @@ class Draft(NamedTuple):
     reserve: bool = False
 
 
-def open_graphs(choices: dict[str, Choice]) -> OrtBackend:
-    return OrtBackend({name: choice.open() for name, choice in choices.items()})
+def open_graphs(choices: dict[str, Choice], exported: Exported) -> Graphs:
+    return Graphs({name: exported.step(name, choice.open()) for name, choice in choices.items()})
 
 
 def _top1(table: TauTable) -> float | None:
@@ -66,7 +66,7 @@ def _shares_of_work(
 class Quantizer:
     def __init__(
         self,
-        exported: dict[str, Path],
+        exported: Exported,
         spec: Spec,
         table: TauTable,
         gmacs: dict[str, float],
@@ -75,7 +75,11 @@ class Quantizer:
     ) -> None:
         self._spec, self._table, self._samples, self._target = spec, table, samples, target
         self._gmacs = cumulative_costs(spec.geometry, gmacs)
-        floats = OrtBackend({name: OrtGraph(path) for name, path in exported.items()})
+        self._exported = exported
+        floats = Graphs(
+            {n: exported.step(n, OrtGraph(path)) for n, path in exported.graphs.items()}
+        )
+        classifiers = {name: OrtGraph(path) for name, path in exported.classifiers.items()}
         steps, chosen = Steps(floats, spec.geometry), samples.calibration
         photos = (read_image(s.path) for s in track(chosen, "Calibrating", len(chosen)))
         met = graph_inputs(steps, (spec.geometry.region(p).window(p) for p in photos))
@@ -83,11 +87,11 @@ class Quantizer:
         self._choosers = {
             name: Chooser(
                 path,
-                Trial(name, floats, met, table),
+                Trial(name, floats, met, table, classifiers.get(name)),
                 target == "jetson",
                 shares[name] >= MAJOR_SHARE,
             )
-            for name, path in exported.items()
+            for name, path in exported.graphs.items()
         }
         self._calibrated, _ = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
         self._wanted, self._rollouts = gate.roll_out(steps, samples.gate, "Judging float")
@@ -142,7 +146,8 @@ class Quantizer:
     def _judge(self, name: str, choices: dict[str, Choice]) -> tuple[Draft, report.Figures]:
         kinds = {choice.precision for choice in choices.values()}
         name = precision.HALF if kinds <= {precision.HALF, precision.FLOAT} else name
-        graphs, geometry, samples = open_graphs(choices), self._spec.geometry, self._samples
+        graphs = open_graphs(choices, self._exported)
+        geometry, samples = self._spec.geometry, self._samples
         doing, tau = f"Refitting the stop scores of {name}", self._tau
         unfitted, _ = gate.roll_out(Steps(graphs, geometry), samples.calibration, doing)
         stops = gate.stop_lines(self._calibrated, unfitted)

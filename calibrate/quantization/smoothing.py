@@ -65,7 +65,8 @@ def smooth(
     graph: Editable, chosen: set[str], activities: dict[str, Activity], weight_levels: int
 ) -> Editable:
     """Evens out the inputs of the `chosen` layers, and their outputs where those were watched."""
-    graph, evened = graph.copy(), set()
+    graph = graph.copy()
+    evened = {value.name for value in graph.outputs}  # nothing could restore these
     # Backwards, so that each layer is rebuilt after the next one has rescaled its outputs.
     for name in reversed([layer.output for layer in find_layers(graph) if layer.output in chosen]):
         layer = next(layer for layer in find_layers(graph) if layer.output == name)

@@ -3,10 +3,18 @@
 import numpy as np
 
 from foveate.edge.parallel import in_parallel
-from foveate.edge.runtime.backends.ort import OrtBackend, OrtGraph
 from foveate.edge.runtime.backends.replay import mismatch
 from foveate.edge.runtime.bundle import TauTable
-from foveate.edge.runtime.steps import ENCODE, GLANCE, Tensors, head_name
+from foveate.edge.runtime.steps import (
+    ENCODE,
+    FEATURES,
+    GLANCE,
+    Graph,
+    Graphs,
+    Tensors,
+    chained,
+    head_name,
+)
 
 CONTENDERS = 3  # the classes between which an answer is likely to tip
 STRAY_AIM_POINTS = 4.0  # the cost put on a crop that shares nothing with the right one
@@ -55,10 +63,15 @@ class Trial:
     """Every other graph stays in float, and every crop stays where the float model put it."""
 
     def __init__(
-        self, name: str, floats: OrtBackend, met: dict[str, list[Tensors]], table: TauTable
+        self,
+        name: str,
+        floats: Graphs,
+        met: dict[str, list[Tensors]],
+        table: TauTable,
+        classifier: Graph | None = None,
     ) -> None:
         """`met` holds each graph's inputs from full rollouts, frame by frame."""
-        self.name, self._floats = name, floats
+        self.name, self._floats, self._classifier = name, floats, classifier
         self.examples = self._judged = met[name]
         self._heads: list[tuple[str, Tensors]] = []
         if name == ENCODE:
@@ -78,7 +91,7 @@ class Trial:
         self.examples = self._judged + details
         self._heads = [(head_name(step), met[head_name(step)][frame]) for frame, step in pairs]
 
-    def _outcomes(self, graph: OrtGraph) -> list[Tensors]:
+    def _outcomes(self, graph: Graph) -> list[Tensors]:
         def outcome(index: int) -> Tensors:
             outputs = graph(self._judged[index])
             if self._heads:
@@ -88,8 +101,8 @@ class Trial:
 
         return list(in_parallel(outcome, range(len(self._judged))))
 
-    def points_lost(self, candidate: OrtGraph) -> float:
-        found = self._outcomes(candidate)
+    def points_lost(self, candidate: Graph) -> float:
+        found = self._outcomes(chained(candidate, self._classifier))
         before, after = (
             np.concatenate([o["logits"] for o in side]) for side in (self._wanted, found)
         )
@@ -105,10 +118,9 @@ class Trial:
         chosen = self.examples[:: max(1, len(self.examples) // RANKING_EXAMPLES)]
         return [(inputs, self._floats.run(self.name, inputs)) for inputs in chosen]
 
-
-def noise(candidate: OrtGraph, cases: list[tuple[Tensors, Tensors]]) -> float:
-    total = 0.0
-    for inputs, wanted in cases:
-        found = candidate(inputs)
-        total += sum(mismatch(found[n], wanted[n]) ** 2 for n in wanted if n != "aim")
-    return min(total, 1e6)
+    def noise(self, candidate: Graph, cases: list[tuple[Tensors, Tensors]]) -> float:
+        total, step = 0.0, chained(candidate, self._classifier)
+        for inputs, wanted in cases:
+            found, names = step(inputs), wanted.keys() - {"aim", FEATURES}
+            total += sum(mismatch(found[name], wanted[name]) ** 2 for name in sorted(names))
+        return min(total, 1e6)

@@ -32,6 +32,7 @@ class Answer(msgspec.Struct, tag=True):
     visits: list[msgspec.Raw] = []  # the oldest first
     slots: list[Slot] = []
     notes: list[str] = []
+    manifest: bytes | None = None  # of a board's bundle, where pictures were wanted
 
 
 class Picture(msgspec.Struct, tag=True):

@@ -88,7 +88,7 @@ class Dispatch(Listener):
         if not (outputs.view or outputs.metrics):
             return
         from foveate.edge.view.pages import Pages
-        from foveate.edge.view.server import Server
+        from foveate.edge.view.server import Server, assets_of
 
         pages, stack = Pages(self._loop, self._history, self._metrics), self._sinks.stack
         if outputs.metrics:
@@ -97,7 +97,9 @@ class Dispatch(Listener):
             log.info("Metrics: %s/metrics", server.url)
         if outputs.view:
             token = outputs.token or view_token(self._loop.state_folder)
-            server = Server(outputs.view, token, pages.view_routes(), pages.assets())
+            server = Server(
+                outputs.view, token, pages.view_routes(), assets_of("foveate.edge.view")
+            )
             stack.callback(server.close)
             self._loop.view, self._loop.view_token = server.url, server.token
             # The user's own token is never shown, and a board's log goes to the system's journal.

@@ -1,4 +1,4 @@
-"""A label as one part of a path or of an MQTT topic."""
+"""Users' text as one part of a path or of an MQTT topic, or as a spreadsheet's cell."""
 
 from urllib.parse import quote
 
@@ -11,3 +11,8 @@ def escaped(label: str) -> str:
     text = "".join(quote(c, safe="") if c in RESERVED or not c.isprintable() else c for c in label)
     text = f"%2E{text[1:]}" if text.startswith(".") else text
     return text.encode()[:MAX_BYTES].decode(errors="ignore") or "%00"
+
+
+def as_cell(text: str | None) -> str | None:
+    """A spreadsheet would run what begins like a formula."""
+    return f"'{text}" if text and text[0] in "=+-@\t\r" else text

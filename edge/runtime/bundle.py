@@ -12,7 +12,7 @@ from foveate.edge.files import checksum
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.steps import graph_names
 
-FORMAT = 2
+FORMAT = 3
 TARGETS = ("cpu", "pi", "jetson")
 NEGLIGIBLE_POINTS = 0.2
 EXACT_TOLERANCE, INT8_TOLERANCE = 0.02, 0.4
@@ -52,6 +52,7 @@ class Graph(msgspec.Struct, frozen=True):
     gmacs: float
     tolerance: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None  # format 1 has none
     stop: tuple[float, float] | None = None  # a gain and an offset for its stop logit
+    classifier: FileName | None = None  # a small graph in float, that runs on what `file` gives
 
     @property
     def allowed(self) -> float:
@@ -79,11 +80,15 @@ class Manifest(msgspec.Struct, frozen=True):
     checksums: dict[FileName, str]
     label_ids: list[str] = []  # other names for the labels' folders, such as WordNet ids
     groups: dict[str, list[int]] = {}  # a name for doubt between these classes, such as `vehicle`
+    # Checksums of the checkpoint's weights: those that a refit keeps, and all of them.
+    frozen_weights: str | None = None
+    weights: str | None = None
 
     def files(self) -> list[str]:
         """All that the variants need, besides the manifest."""
-        graphs = {graph.file for variant in self.variants for graph in variant.graphs.values()}
-        return sorted(graphs | {variant.reference for variant in self.variants})
+        graphs = [graph for variant in self.variants for graph in variant.graphs.values()]
+        files = {file for graph in graphs for file in (graph.file, graph.classifier) if file}
+        return sorted(files | {variant.reference for variant in self.variants})
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,12 @@ class Geometry(msgspec.Struct, frozen=True):
         """Otherwise it was trained to find small subjects in wide frames."""
         return self.photo_crop is not None or self.base_side > WIDE_BASE_SIDE
 
+    @property
+    def shorter_side_needed(self) -> float:
+        """Pixels of a photograph, for the glance and for a crop of the base size."""
+        finest = self.crop_size / (self.base_side * (self.detail_ratio or 1))
+        return max(2 * min(self.glance_size), finest) / (self.photo_crop or 1)
+
     def window(self, frame: Image, box: Box) -> Box:
         """The part of a frame that shows an object as large as the model's subjects were."""
         width, height = box.side, box.y1 - box.y0

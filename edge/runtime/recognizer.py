@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.images import SHRINKS, Image, Photo, check_image
+from foveate.edge.images import Image, Photo, check_image
 from foveate.edge.parallel import Item, Outcome, in_parallel
-from foveate.edge.records import Guess, Result, StopReason
+from foveate.edge.records import MIN_CONFIDENCE, UNCERTAIN, Guess, Result, StopReason
 from foveate.edge.runtime.backends.loading import load
 from foveate.edge.runtime.bundle import TauTable, open_bundle
 from foveate.edge.runtime.geometry import Box
@@ -98,9 +98,7 @@ class Recognizer:
     def _classify_shrunk(self, photo: Photo, tau: float) -> Result | None:
         """A large JPEG, decoded at a half or less. None once a fixation needs finer pixels."""
         geometry, (shorter, longer) = self.steps.geometry, photo.jpeg_sides or (0, 0)
-        finest = geometry.crop_size / (geometry.base_side * (geometry.detail_ratio or 1))
-        enough = max(2 * min(geometry.glance_size), finest) / (geometry.photo_crop or 1)
-        if (shrink := max((s for s in SHRINKS if shorter / s >= enough), default=1)) == 1:
+        if (shrink := photo.shrink_to(geometry.shorter_side_needed)) == 1:
             return None
         small = photo.decode(shrink)
         frame = geometry.region(small).window(small)
@@ -147,6 +145,8 @@ class Recognizer:
             label=top[0].label,
             class_index=top[0].class_index,
             confidence=top[0].confidence,
+            familiarity=belief.familiarity,
+            state=top[0].label if top[0].confidence >= MIN_CONFIDENCE else UNCERTAIN,
             top=top,
             fixations=[*fixations],
             scales=list(scales),

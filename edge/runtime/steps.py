@@ -14,8 +14,9 @@ from foveate.edge.records import StopReason
 from foveate.edge.runtime.geometry import Aim, Box, Geometry
 
 Tensors = Mapping[str, np.ndarray]
-GLANCE, ENCODE = "glance", "encode"
-READ_BY_HOST = ("logits", "stop", "aim")
+Graph = Callable[[Tensors], Tensors]
+GLANCE, ENCODE, FEATURES = "glance", "encode", "features"
+READ_BY_HOST = ("logits", "stop", "aim", "familiarity")
 
 
 def head_name(index: int) -> str:
@@ -50,6 +51,28 @@ class Backend(Protocol):
 
 
 @dataclass(frozen=True)
+class Graphs:
+    """A backend that has each of its graphs ready."""
+
+    graphs: Mapping[str, Graph]
+
+    def run(self, graph: str, inputs: Tensors) -> Tensors:
+        return self.graphs[graph](inputs)
+
+
+def chained(encoder: Graph, classifier: Graph | None) -> Graph:
+    """One step from two files, so that a new classifier leaves the large encoder as it is."""
+    if classifier is None:
+        return encoder
+
+    def run(inputs: Tensors) -> Tensors:
+        encoded = encoder(inputs)
+        return {FEATURES: encoded[FEATURES], **classifier({**inputs, **encoded})}
+
+    return run
+
+
+@dataclass(frozen=True)
 class Belief:
     """What is known after the glance and the fixations in `boxes`."""
 
@@ -65,11 +88,17 @@ class Belief:
         # Bounded, so that tau 1 never stops early and tau 0 always does.
         return 1 / (1 + math.exp(-min(max(logit, -30), 30)))
 
+    @property
+    def familiarity(self) -> float:
+        """The probability that the model has a class for what it sees. 1 if it cannot tell."""
+        return float(self.outputs["familiarity"].item()) if "familiarity" in self.outputs else 1.0
+
     @cached_property
     def probabilities(self) -> np.ndarray:
+        """They add up to the familiarity."""
         logits = self.outputs["logits"][0]
         weights = np.exp(logits - logits.max())
-        return weights / weights.sum()
+        return weights * (self.familiarity / weights.sum())
 
     @property
     def aim(self) -> Aim:

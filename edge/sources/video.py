@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -47,6 +48,14 @@ class Video:
         self.duration_s = self._promised_s or (self._file.duration or 0) / av.time_base
         self._now_s, self._lost = 0.0, 0
         self._damaged_s: tuple[float, float] | None = None  # the first place, and the last
+
+    @property
+    def recorded(self) -> datetime | None:
+        """As the file says. Trail cameras write their own clock there, and phones UTC."""
+        try:
+            return datetime.fromisoformat(self._file.metadata["creation_time"][:19])
+        except (KeyError, ValueError):
+            return None
 
     def _note_damage(self) -> None:
         self._damaged_s = (self._damaged_s or [self._now_s])[0], self._now_s

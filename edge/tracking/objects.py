@@ -154,6 +154,8 @@ class Objects:
         if track.is_striking and track.has_come and name.class_index is None:
             bolder = self._naming(probabilities, MOVER_ODDS)
             name = name if bolder.label == UNCERTAIN else bolder
+            if name.label == UNCERTAIN and answer.belief.familiarity < 0.5:  # a new kind of visitor
+                name = name._replace(is_visitor=True)
         if one.is_visitor and not (name.is_visitor or answer.scales or one.subject.is_familiar):
             # A later glance alone takes no name away. A fixation may, once the budget allows one.
             if answer is one.subject.progress and not answer.is_provisional:

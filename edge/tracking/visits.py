@@ -12,14 +12,14 @@ import numpy as np
 from foveate.edge import units
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
-from foveate.edge.records import NONE, UNCERTAIN, Event
+from foveate.edge.records import MIN_CONFIDENCE, NONE, UNCERTAIN, Event
 from foveate.edge.runtime.geometry import Box
 
 EMPTY_LABELS = frozenset({NONE, "empty", "background", "nothing"})
 
 
 class Reporting(msgspec.Struct, frozen=True):
-    min_confidence: float = 0.6  # for reporting; tau only decides how long to look
+    min_confidence: float = MIN_CONFIDENCE  # for reporting; tau only decides how long to look
     smoothing_s: float | None = None  # the shortest visit; objects and whole frames differ in it
     gap_s: float = 2.0  # an absence that ends a visit
     ignore: tuple[str, ...] = ()  # more labels that mean that nothing is there
@@ -60,27 +60,30 @@ class Naming:
         self._empty = np.array([name in EMPTY_LABELS or name in ignored for name in names])
         for group in ignored.intersection(groups).difference(names):
             self._empty[list(groups[group])] = True
-        self._labels, self._groups, self._least = labels, groups, reporting.min_confidence
+        self._labels, self._groups, self.min_confidence = labels, groups, reporting.min_confidence
         self.empty_answers = [np.arange(len(names)) == n for n in np.flatnonzero(self._empty)]
         self.knows_empty = not EMPTY_LABELS.isdisjoint(names)
 
     def __call__(self, probabilities: np.ndarray, empty_odds: float = 1) -> Name:
         """`empty_odds` multiplies the odds that nothing is there."""
+        unknown = max(1 - float(probabilities.sum()), 0)  # something of no class
         probabilities = np.where(self._empty, empty_odds * probabilities, probabilities)
-        probabilities = probabilities / probabilities.sum()
+        probabilities = probabilities / (probabilities.sum() + unknown)
         if (emptiness := float(probabilities[self._empty].sum())) > 0.5:
             return Name(NONE, None, emptiness, False)
         present = np.where(self._empty, 0, probabilities)
         best = int(present.argmax())
-        if (confidence := float(present[best])) >= self._least:
+        if (confidence := float(present[best])) >= self.min_confidence:
             return Name(self._labels[best], best, confidence, True)
         shares = ((float(present[list(members)].sum()), g) for g, members in self._groups.items())
         share, group = max(shares, default=(0.0, ""))
-        if share >= self._least:
+        if share >= self.min_confidence:
             index = self._labels.index(group) if group in self._labels else None
             return Name(group, index, share, True)
         # A model that knows an empty scene can tell that something is there, but not what.
-        return Name(UNCERTAIN, None, confidence, self.knows_empty and 1 - emptiness >= self._least)
+        return Name(
+            UNCERTAIN, None, confidence, self.knows_empty and 1 - emptiness >= self.min_confidence
+        )
 
 
 class Moment(NamedTuple):

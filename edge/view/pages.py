@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable
 from datetime import timedelta, timezone, tzinfo
-from importlib.resources import files
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -20,13 +19,11 @@ from foveate.edge.history.store import History
 from foveate.edge.images import encode_image
 from foveate.edge.masks import Mask
 from foveate.edge.runtime.geometry import shrunk
-from foveate.edge.view.server import Response, Routes
+from foveate.edge.view.server import JPEG, Response, Routes, as_json
 
 if TYPE_CHECKING:
     from foveate.edge.loop import Loop
 
-JSON, JPEG = "application/json", "image/jpeg"
-KINDS = {"html": "text/html; charset=utf-8", "css": "text/css", "js": "text/javascript"}
 LISTED_VISITS, LISTED_OUTAGES = 48, 20
 SMALL_FRAME, LARGE_FRAME = 640, 960  # the longer side: among several cameras, and alone
 Fields = dict[str, str]
@@ -35,10 +32,6 @@ Fields = dict[str, str]
 class _Drawing(msgspec.Struct):
     camera: str
     masks: list[Mask]
-
-
-def _json(content: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(content), JSON, status)
 
 
 def _zone(fields: Fields) -> tzinfo:
@@ -52,14 +45,6 @@ class Pages:
     def __init__(self, loop: "Loop", history: History, metrics: Callable[[], bytes]) -> None:
         self._loop, self._history, self._exposition = loop, history, metrics
         self._encoded: dict[str, tuple[int, Response]] = {}  # viewers share each camera's
-
-    def assets(self) -> dict[str, Response]:
-        found = {
-            f"/{file.name}": Response(file.read_bytes(), kind)
-            for file in files(__package__).joinpath("assets").iterdir()
-            if (kind := KINDS.get(file.name.rpartition(".")[2]))
-        }
-        return {"/": found.pop("/page.html"), **found}
 
     def metrics_routes(self) -> Routes:
         return {("GET", "/metrics"): self._metrics}
@@ -89,7 +74,7 @@ class Pages:
             "keeps_masks": loop.masks_file is not None,
             "history": self._history.version,
         }
-        return _json(state)
+        return as_json(state)
 
     def _frame(self, fields: Fields, _: bytes) -> Response:
         """The newest frame, unless it is `seen`. Its result comes with it, so the two match."""
@@ -129,7 +114,7 @@ class Pages:
             "outages": [msgspec.Raw(json) for *_, json in dropouts],
             "page": LISTED_VISITS,
         }
-        return _json(listing)
+        return as_json(listing)
 
     def _picture(self, fields: Fields, _: bytes) -> Response:
         with self._history.opened() as database:
@@ -144,7 +129,7 @@ class Pages:
             try:
                 changes |= Budget.changes({name: text})
             except FoveateError as error:
-                return _json({"field": name, "error": str(error)}, 400)
+                return as_json({"field": name, "error": str(error)}, 400)
         self._loop.change_budget(changes)
         return self._state()
 

@@ -10,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
+from importlib.resources import files
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -22,6 +23,8 @@ from foveate.edge.progress import log
 
 MAX_CLIENTS, MAX_BODY_BYTES, SHORTEST_TOKEN = 32, 2**15, 8
 SIGN_IN, SIGNED_IN_S = "/sign-in", 30 * 86400
+JSON, JPEG = "application/json", "image/jpeg"
+KINDS = {"html": "text/html; charset=utf-8", "css": "text/css", "js": "text/javascript"}
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
@@ -40,6 +43,20 @@ class Response(NamedTuple):
 
 
 Routes = Mapping[tuple[str, str], Callable[[dict[str, str], bytes], Response]]
+
+
+def as_json(content: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), JSON, status)
+
+
+def assets_of(package: str) -> dict[str, Response]:
+    """Its `assets` folder, in which `page.html` is the front page."""
+    found = {
+        f"/{file.name}": Response(file.read_bytes(), kind)
+        for file in files(package).joinpath("assets").iterdir()
+        if (kind := KINDS.get(file.name.rpartition(".")[2]))
+    }
+    return {"/": found.pop("/page.html"), **found}
 
 
 def parse_address(text: str) -> tuple[str, int]:
@@ -85,11 +102,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self._is_foreign(url.path):
             return Response(b"Only the page itself may ask for this.", status=403)
         # No form on another site can send this type.
-        if self.command == "POST" and self.headers.get_content_type() != "application/json":
+        if self.command == "POST" and self.headers.get_content_type() != JSON:
             return Response(b"Send application/json.", status=415)
         if (self.command, url.path) == ("POST", SIGN_IN):
             if self._is_token(typed := msgspec.json.decode(body, type=str), typed.strip()):
-                return self._with_cookie(Response(b"{}", "application/json"))
+                return self._with_cookie(Response(b"{}", JSON))
             return Response(b"That token is wrong.", status=401)
         # A token that is pasted into a link may hold +, & or %, with nothing escaped.
         pasted = url.query.partition("token=")[2]
@@ -178,7 +195,7 @@ class Server(socketserver.ThreadingTCPServer):
         has_left = isinstance(sys.exc_info()[1], ConnectionError | TimeoutError) or self._closing
         if not has_left and (fault := traceback.format_exc()) not in self._reported:
             self._reported.add(fault)
-            for line in ["The live view failed to answer a request.", *fault.splitlines()]:
+            for line in ["The page's server failed to answer a request.", *fault.splitlines()]:
                 log.error("%s", line)
 
     def close(self) -> None:

@@ -7,7 +7,18 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from foveate.cli import boards, build, checks, control, live, measure, output, recognize, visits
+from foveate.cli import (
+    boards,
+    build,
+    checks,
+    control,
+    curate,
+    live,
+    measure,
+    output,
+    recognize,
+    visits,
+)
 from foveate.edge.errors import FoveateError
 from foveate.edge.progress import show_progress
 from foveate.edge.secrets import hide
@@ -21,6 +32,8 @@ app.command(rich_help_panel=RECOGNIZE)(live.run)
 app.command(rich_help_panel=RECOGNIZE)(visits.visits)
 app.command(rich_help_panel=CONTROL)(control.status)
 app.add_typer(control.budget, name="budget", rich_help_panel=CONTROL)
+app.command(rich_help_panel=RECOGNIZE)(curate.sort)
+app.command(rich_help_panel=BUILD)(curate.review)
 app.command(rich_help_panel=BUILD)(build.train)
 app.command(rich_help_panel=BUILD)(build.distill)
 app.command(rich_help_panel=BUILD)(build.quantize)

@@ -35,7 +35,12 @@ Cache = Annotated[Path | None, _rare("Keep features here, for other runs to reus
 def _given(context: Context) -> dict[str, Any]:
     """The command's flags, as the keyword arguments of its function."""
     given = {name: value for name, value in context.params.items() if value is not None}
-    kinds: dict[str, Any] = {"preset": str.lower, "subfolders": str.lower, "cache": user_path}
+    kinds: dict[str, Any] = {
+        "preset": str.lower,
+        "subfolders": str.lower,
+        "cache": user_path,
+        "earlier": user_path,
+    }
     return given | {name: kind(given[name]) for name, kind in kinds.items() if name in given}
 
 
@@ -58,6 +63,12 @@ def train(
     subfolders: Annotated[
         str | None, _rare("Whether a class folder's subfolders are `classes` or `sites`.")
     ] = None,
+    earlier: Annotated[
+        Path | None, Option("--from", help="The checkpoint to refit. Default: the one at --out.")
+    ] = None,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Train everything, even where a refit would do.")
+    ] = False,
     teacher: Teacher = None,
     preset: Preset = None,
     variant: Variant = None,
@@ -110,16 +121,19 @@ def quantize(
     ] = None,
     target: Annotated[str, Option(help="cpu, pi or jetson.")] = "cpu",
     max_drop: Annotated[float, Option(help="Points of accuracy that it may cost.")] = 1.0,
+    afresh: Annotated[
+        bool, Option("--afresh", help="Calibrate again, even if only the classifiers are new.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Make a bundle: foveate quantize birds --target pi --data photos --out birds.bundle"""
     from foveate import api
 
-    report = api.quantize(checkpoint, data, out, target, max_drop)
-    from foveate.calibrate.quantization.report import report_text
+    report = api.quantize(checkpoint, data, out, target, max_drop, afresh)
+    from foveate.calibrate.quantization.report import Report, report_text
 
     if json:
         output.say_json(report)
     else:
-        output.show(report_text(report))
+        output.show(report_text(report) if isinstance(report, Report) else report)
     output.note(f"Saved {out}")

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 from foveate.cli import options, output
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.files import user_path
+from foveate.edge.records import described
 
 if TYPE_CHECKING:
     from foveate.edge.images import Image
@@ -105,7 +106,8 @@ def classify(
         else:
             cost = f"fixations: {len(result.fixations)}, {result.latency_ms:.1f} ms"
             when = "" if frame is None else f" at {offset_s:.1f} s"
-            output.say(f"{path}{when}: {result.label} {result.confidence:.0%} ({cost})")
+            said = described(result.state, result.label, result.confidence)
+            output.say(f"{path}{when}: {said} ({cost})")
         if save:
             image = read_image(path) if frame is None else frame
             drawn = annotate(image, result, recognizer.steps.geometry.detail_ratio)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,7 @@ from foveate.edge.errors import FoveateError
 from foveate.edge.history import lookup
 from foveate.edge.history.lookup import Answer, Request
 from foveate.edge.history.queries import GROUPS, Query, counted
+from foveate.edge.outputs.names import as_cell, escaped
 from foveate.edge.records import Event
 
 TABLE_ROWS = 50
@@ -49,11 +51,6 @@ def _groups(count: bool, by: list[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names or ["label"] * count))
 
 
-def _as_text(cell: str | None) -> str | None:
-    """A spreadsheet would run what begins like a formula."""
-    return f"'{cell}" if cell and cell[0] in "=+-@\t\r" else cell
-
-
 def _write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(text := io.StringIO())
     writer.writerow(header)
@@ -61,7 +58,7 @@ def _write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     output.write(text.getvalue().encode())
 
 
-def _write_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> None:
+def write_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> None:
     """The last few columns are `numbers`."""
     lines = [header, *([output.printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -76,10 +73,10 @@ def _show_counts(answer: Answer, by: Sequence[str], json: bool, as_csv: bool) ->
         rows = (dict(zip(header, (*keys, count), strict=True)) for keys, count in counts)
         output.write(msgspec.json.Encoder().encode_lines(list(rows)))
     elif as_csv:
-        _write_csv(header, ((*map(_as_text, keys), count) for keys, count in counts))
+        _write_csv(header, ((*map(as_cell, keys), count) for keys, count in counts))
     else:
         total = "total", *[""] * (len(by) - 1), str(sum(count for _, count in counts))
-        _write_table(header, [*((*keys, str(count)) for keys, count in counts), total], 1)
+        write_table(header, [*((*keys, str(count)) for keys, count in counts), total], 1)
 
 
 def _events(answer: Answer) -> list[Event]:
@@ -97,8 +94,8 @@ def _show_visits(answer: Answer, json: bool, as_csv: bool) -> None:
         rows = (
             (
                 _clock(one.start),
-                *(_as_text(one.camera), _as_text(one.label), f"{one.confidence:.3f}"),
-                *(one.duration_s, one.id, one.snapshot, _as_text(one.file)),
+                *(as_cell(one.camera), as_cell(one.label), f"{one.confidence:.3f}"),
+                *(one.duration_s, one.id, one.snapshot, as_cell(one.file)),
             )
             for one in _events(answer)
         )
@@ -114,12 +111,11 @@ def _show_visits(answer: Answer, json: bool, as_csv: bool) -> None:
             )
             for v in _events(answer)
         )
-        _write_table(("start", "camera", "label", "sure", "seconds"), cells, 2)
+        write_table(("start", "camera", "label", "sure", "seconds"), cells, 2)
 
 
 def _saver(folder: Path) -> lookup.Saver:
     from foveate.edge.files import user_path, write_bytes
-    from foveate.edge.outputs.names import escaped
 
     def save(visit: Event, content: bytes) -> None:
         stamp = _clock(visit.start).replace(":", "").replace(" ", "_")
@@ -185,4 +181,7 @@ def answer_visits(request: str) -> None:
         output.say_json(lookup.Picture(visit, content))
 
     asked = msgspec.json.decode(request, type=Request)
-    output.say_json(lookup.answer(asked, send if asked.wants_pictures else None))
+    answer = lookup.answer(asked, send if asked.wants_pictures else None)
+    if asked.wants_pictures and (bundle := os.environ.get("FOVEATE_BUNDLE")):
+        answer.manifest = Path(bundle, "manifest.json").read_bytes()
+    output.say_json(answer)

@@ -8,61 +8,71 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveate.models import stopping
-from foveate.models.cache import Columns, concatenate, select, span
+from foveate.models.cache import Cache, Columns, concatenate, select, span
 from foveate.models.crops import scale_of
 from foveate.models.curves import Trace
 from foveate.models.descent import best_sharpness, minimise
 from foveate.models.edge_preset import folds
-from foveate.models.edge_preset.folds import Looks
+from foveate.models.edge_preset.folds import Heads, Looks
 from foveate.models.edge_preset.fusion import Fusion
 from foveate.models.edge_preset.model import EdgeModel, Looker, occupancy
+from foveate.models.edge_preset.reader import Reader
 from foveate.models.stopping import Rollouts
 from foveate.models.targets import Targets
 
 BATCH, STEPS_PER_EPOCH = 256, 20
 
 
-def _tokens(looker: Looker, looks: Looks, features: Tensor, own: Tensor) -> Tensor:
-    """By each image's own held-out fit."""
-    presence = folds.out_of_fold(looks.presences, features, own)
+def gathered(glances: Looks, fixations: Looks, cache: Cache, chunk: int) -> Columns:
+    """What each image's own held-out fit has read in it."""
+    own, glanced = cache.folds[span(chunk)], glances.table.chunk(chunk, widened=False)
+    read = {
+        "glance": folds.own_fit(glanced["glance"], own),
+        "occupancy": occupancy(glanced["found"]),
+    }
+    return read | fixations.table.chunk(chunk, widened=False)
+
+
+@torch.no_grad()
+def install_classifier(
+    looker: Looker | Reader, heads: Heads, features: Tensor, wanted: Columns, own: Tensor
+) -> tuple[Tensor, Tensor]:
+    """At the temperature that suits the held-out logits of the images' first looks.
+
+    Gives those logits for every look, and their familiarity.
+    """
+    assert heads.prototypes is not None
+    logits, familiarity = folds.out_of_fold(heads.classifiers, features, own), looker.familiarity
+    shown = ~wanted["is_empty"]
+    judged = shown if heads.presences else torch.ones_like(shown)  # it tells what is empty too
+    factor = best_sharpness(logits[judged, 0], wanted["probabilities"][judged])
+    folds.install(looker.classifier, heads.classifiers[folds.FINAL], factor)
+    likeness = familiarity.held_out(heads.prototypes, features, logits := factor * logits, own)
+    familiarity.calibrate(likeness[shown, 0, 0], logits[shown, 0])
+    return logits, familiarity.gain * likeness + familiarity.offset
+
+
+@torch.no_grad()
+def _tokens(looker: Looker, heads: Heads, features: Tensor, wanted: Columns, own: Tensor) -> Tensor:
+    presence = folds.out_of_fold(heads.presences, features := features.float(), own)
+    folds.install(looker.presence, heads.presences[folds.FINAL])
     if looker.keeps_classifier:
-        return torch.cat([looker.logits(features), presence], -1)
-    return torch.cat([folds.out_of_fold(looks.classifiers, features, own), presence], -1)
+        familiarity = looker.familiarity(features, logits := looker.logits(features))
+    else:
+        logits, familiarity = install_classifier(looker, heads, features, wanted, own)
+    return torch.cat([logits, presence, familiarity], -1)
 
 
-def _held_out_looks(
-    model: EdgeModel, glances: Looks, fixations: Looks, targets: Targets
+def held_out_looks(
+    model: EdgeModel, glances: Heads, fixations: Heads, known: Columns, own: Tensor
 ) -> Columns:
-    """Installs the final heads, at the temperature that suits the held-out answers."""
+    """Installs the final heads, and turns the `known` features into held-out tokens."""
     count = model.spec.geometry.max_fixations
-
-    def rows(chunk: int) -> Columns:
-        own, read = targets.cache.folds[span(chunk)], fixations.table.chunk(chunk)
-        glanced, found = glances.table.chunk(chunk), targets.chunk(chunk)
-        whole = folds.own_fit(glanced["glance"], own)[:, :1]
-        found["glance"] = _tokens(model.glancer, glances, whole, own)
-        found["occupancy"] = occupancy(glanced["found"])
-        for name in {"crops", "details"} & set(read):
-            found[name] = _tokens(model.focus, fixations, read[name][:, :count], own)
-        return (
-            found
-            | {name: read[name][:, :count] for name in ("boxes", "places")}
-            | {"base": read["base"]}
-        )
-
-    found = concatenate([rows(chunk) for chunk in targets.scored_chunks])
-    shown = ~found["is_empty"]
-    for looker, looks, names in (
-        (model.glancer, glances, ["glance"]),
-        (model.focus, fixations, ["crops", "details"]),
-    ):
-        folds.install(looker.presence, looks.presences[folds.FINAL])
-        if not looker.keeps_classifier:
-            factor = best_sharpness(found[names[0]][shown, 0, :-1], found["probabilities"][shown])
-            folds.install(looker.classifier, looks.classifiers[folds.FINAL], factor)
-            for name in set(names) & set(found):
-                found[name][..., :-1] *= factor
-    return found
+    looks = known | {"boxes": known["boxes"][:, :count]}
+    looks["glance"] = _tokens(model.glancer, glances, known["glance"][:, :1], known, own)
+    crops = [known[name][:, :count] for name in ("crops", "details") if name in known]
+    tokens = _tokens(model.focus, fixations, torch.cat(crops, 1), known, own)
+    return looks | dict(zip(("crops", "details"), tokens.split(count, 1), strict=False))
 
 
 def replay(fusion: Fusion, looks: Columns) -> Rollouts:
@@ -101,8 +111,12 @@ def fit_combination(
     epochs: int,
 ) -> tuple[Trace, str]:
     """Returns what each image is answered by heads that have not met its fold, and a version."""
-    cache, looks = targets.cache, _held_out_looks(model, glances, fixations, targets)
-
+    cache = targets.cache
+    known = concatenate(
+        [gathered(glances, fixations, cache, n) | targets.chunk(n) for n in targets.scored_chunks]
+    )
+    count = len(known["truth"])
+    looks = held_out_looks(model, glances.heads, fixations.heads, known, cache.folds[:count])
     model.fusion.rarity.copy_(targets.class_weights)
     made_from = glances.version, fixations.version, epochs, model.spec.switches
 
@@ -124,7 +138,6 @@ def fit_combination(
         with torch.no_grad():
             return replay(heads.fusion, select(looks, asked)).trace(heads.stops)  # type: ignore[arg-type]
 
-    count = len(looks["truth"])
     trace = stopping.cross_fitted(cache.folds[:count], answer)
     version = cache.fitted(
         "combination", made_from, final, partial(fit, final, torch.arange(count))

@@ -18,7 +18,7 @@ from foveate.models.edge_preset.locating import MOST_FOUND, OWN_CLASS
 from foveate.models.edge_preset.model import EdgeModel
 from foveate.models.edge_preset.policy import aim_at
 from foveate.models.edge_preset.static import precision
-from foveate.models.rollout import HostFrames
+from foveate.models.rollout import Fixation, HostFrames
 from foveate.models.targets import Targets
 
 JITTER, SIZE_JITTER = 0.08, 0.2
@@ -29,25 +29,45 @@ RIVAL_MERIT = 0.6  # of the best crop's, for another to be a subject too
 STRAY_WEIGHT = 0.01  # of a crop that missed, in case all did
 
 
-def _read_crops(
+def follow_map(model: EdgeModel, batch: HostFrames, found: Tensor) -> tuple[list[Fixation], Tensor]:
+    """The fixations that the policy takes on the detector's map, and their cues."""
+    places, taken, cues = model.places(found, batch.base), [], []
+    for index in range(model.spec.geometry.max_fixations):
+        taken.append(batch.fixate(places.aim(index, batch.base, model.spec.switches.scale)))
+        places, cue = model.visit(places, taken[-1].box, batch.base)
+        cues.append(cue)
+    return taken, torch.stack(cues, 1)
+
+
+def read_crops(model: EdgeModel, taken: list[Fixation], places: Tensor, base: Tensor) -> Columns:
+    """`places` are the cues of the first of them, which are the policy's own."""
+
+    def encoded(crops: list[Tensor], scales: list[Tensor]) -> Tensor:
+        features = model.crop_features(torch.cat(crops), torch.cat(scales))
+        return features.unflatten(0, (len(crops), -1)).transpose(0, 1).half()
+
+    scales, count = [scale_of(one.box, base) for one in taken], places.shape[1]
+    read = {
+        "crops": encoded([one.crop for one in taken], scales),
+        "boxes": torch.stack([one.box for one in taken], 1),
+        "places": places,
+        "base": base,
+    }
+    if ratio := model.spec.geometry.detail_ratio:
+        inner = [one.detail for one in taken[:count] if one.detail is not None]
+        read["details"] = encoded(inner, [ratio * scale for scale in scales[:count]])
+    return read
+
+
+def _crop_table(
     model: EdgeModel, plan: Layout, glanced: Table, subjects: Table, targets: Targets
 ) -> Table:
     cache, geometry = targets.cache, model.spec.geometry
     around, anywhere = MORE_CHEAP_CROPS if model.focus.is_small else MORE_CROPS
 
-    def encoded(crops: list[Tensor], scales: list[Tensor]) -> Tensor:
-        with precision(cache, model.focus):
-            features = model.read(torch.cat(crops), torch.cat(scales))
-        return features.unflatten(0, (len(crops), -1)).transpose(0, 1).half()
-
     def compute(frames: list[Image], known: Columns) -> Columns:
         batch = HostFrames(frames, geometry, cache.device)
-        base, taken, cues = batch.base, [], []
-        places = model.places(known["found"], base)
-        for index in range(geometry.max_fixations):
-            taken.append(batch.fixate(places.aim(index, base, model.spec.switches.scale)))
-            places, found = model.visit(places, taken[-1].box, base)
-            cues.append(found)
+        base, (taken, places) = batch.base, follow_map(model, batch, known["found"])
         squares = crop_squares(known["subjects"][:, folds.FINAL], plan)
         counts = (squares[..., 2] > 0).sum(1)
         for index in range(around + anywhere):
@@ -59,17 +79,8 @@ def _read_crops(
             middle = square[:, :2] + JITTER * scale * base * torch.randn(base.shape).to(base)
             middle = middle.where(is_aimed, torch.rand(base.shape).to(base))
             taken.append(batch.fixate(aim_at(middle, scale, base)))
-        scales = [scale_of(one.box, base) for one in taken]
-        read = {
-            "crops": encoded([one.crop for one in taken], scales),
-            "boxes": torch.stack([one.box for one in taken], 1),
-            "places": torch.stack(cues, 1),
-            "base": base,
-        }
-        if ratio := geometry.detail_ratio:
-            inner = [one.detail for one in taken[: len(cues)] if one.detail is not None]
-            read["details"] = encoded(inner, [ratio * scale for scale in scales[: len(cues)]])
-        return read
+        with precision(cache, model.focus):
+            return read_crops(model, taken, places, base)
 
     made_from = plan, model.spec.switches.scale, model.spec.switches.foveation, geometry
     return cache.table("crops", "Reading crops", made_from, compute, glanced, subjects)
@@ -93,31 +104,39 @@ def matches(known: Columns, fit: int, plan: Layout) -> tuple[Tensor, Tensor]:
     return fair & exists, in_view & exists
 
 
+def judged(known: Columns, fit: int, plan: Layout) -> Columns:
+    """For each crop: whether it is a `fair` view, or `astray`, and the class of a box in it."""
+    fair, in_view = matches(known, fit, plan)
+    boxed = known["subjects"][:, fit, :, 3].long().gather(1, fair.int().argmax(2))
+    is_fair = fair.any(2)
+    astray = ~(is_fair | in_view.any(2))
+    return {"fair": is_fair, "astray": astray, "boxed": boxed.where(is_fair, OWN_CLASS)}
+
+
+def by_class(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
+    boxed, scores = known["boxed"], known["scores"][:, None]
+    wanted = F.one_hot(boxed.clamp(min=0), scores.shape[2]).float()
+    weights = F.normalize(known["fair"] + STRAY_WEIGHT, p=1) * ~known["is_empty"][:, None]
+    return known["crops"], weights, wanted.where((boxed != OWN_CLASS)[..., None], scores)
+
+
+def by_presence(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
+    is_empty = known["is_empty"][:, None]
+    fair, astray = (known["fair"] & ~is_empty).float(), (known["astray"] | is_empty).float()
+    return known["crops"], F.normalize(fair, p=1) + F.normalize(astray, p=1), fair[..., None]
+
+
 def fit_focus(
     model: EdgeModel, plan: Layout, glanced: Table, subjects: Table, targets: Targets
 ) -> folds.Looks:
     """In the table, an image's fixations come first among its `crops`."""
-    crops = _read_crops(model, plan, glanced, subjects, targets)
 
-    def by_class(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
-        fair, _ = matches(known, fit, plan)
-        labels = known["subjects"][:, fit, :, 3].long().gather(1, fair.int().argmax(2))
-        has_own = (fair.any(2) & (labels != OWN_CLASS))[..., None]
-        wanted = (
-            F.one_hot(labels.clamp(min=0), targets.classes)
-            .float()
-            .where(has_own, known["scores"][:, None])
-        )
-        weights = F.normalize(fair.any(2) + STRAY_WEIGHT, p=1) * ~known["is_empty"][:, None]
-        return known["crops"], weights, wanted
+    def for_fit(views: folds.Views) -> folds.Views:
+        return lambda known, fit: views(known | judged(known, fit, plan), fit)
 
-    def by_presence(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
-        fair, in_view = (flags.any(2).float() for flags in matches(known, fit, plan))
-        weights = F.normalize(fair, p=1) + F.normalize((1 - in_view) * (1 - fair), p=1)
-        return known["crops"], weights, fair[..., None]
-
+    tables = _crop_table(model, plan, glanced, subjects, targets), subjects
     return folds.fit_heads(
-        "fixations", model.focus, (crops, subjects), targets, by_class, by_presence
+        "fixations", model.focus, tables, targets, for_fit(by_class), for_fit(by_presence)
     )
 
 

@@ -4,7 +4,7 @@ Fit number f has never met fold f, and alone answers for its images. The last fi
 image, and goes into the checkpoint.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -40,6 +40,20 @@ def fit_each(
     return heads, versions[FINAL]
 
 
+def rows_of(known: Columns, folds: Tensor, views: Views, fit: int) -> Rows:
+    """What a fit learns from. `known` has the targets too."""
+    features, weights, wanted = views(known, fit)
+    weights = weights * (known["weight"] * (folds != fit))[:, None]
+    return Rows(features, weights, wanted.expand(*weights.shape, -1), folds)
+
+
+def stream(targets: Targets, tables: tuple[Table, ...], views: Views, fit: int) -> Iterator[Rows]:
+    for chunk in range(tables[0].chunks):
+        known = targets.chunk(chunk)
+        known |= {name: c for table in tables for name, c in table.chunk(chunk).items()}
+        yield rows_of(known, targets.cache.folds[span(chunk)], views, fit)
+
+
 def fit_classifiers(
     targets: Targets,
     doing: str,
@@ -49,32 +63,35 @@ def fit_classifiers(
     views: Views,
     penalties: tuple[float, ...] = PENALTIES,
 ) -> tuple[list[Ridge], str]:
-    cache = targets.cache
-
-    def stream(fit: int) -> Iterator[Rows]:
-        for chunk in range(tables[0].chunks):
-            known = targets.chunk(chunk)
-            known |= {name: c for table in tables for name, c in table.chunk(chunk).items()}
-            (features, weights, wanted), folds = views(known, fit), cache.folds[span(chunk)]
-            weights = weights * (known["weight"] * (folds != fit))[:, None]
-            yield Rows(features, weights, wanted.expand(*weights.shape, outputs), folds)
-
     return fit_each(
-        cache,
+        targets.cache,
         doing,
         (tables, targets, penalties),
         lambda: Ridge(sum(blocks), outputs),
-        lambda layer, fit: fit_ridge(layer, blocks, stream(fit), penalties),
+        lambda layer, fit: fit_ridge(layer, blocks, stream(targets, tables, views, fit), penalties),
     )
+
+
+class Heads(NamedTuple):
+    """Those of each fit, for the glance or for the crops."""
+
+    classifiers: Sequence[nn.Linear]  # none where the encoder keeps its own
+    presences: Sequence[nn.Linear]
+    prototypes: Tensor | None  # as `Familiarity.fit` gives them
 
 
 class Looks(NamedTuple):
     """What the glance or the fixations read in each image, and each fit's heads for that."""
 
     table: Table
-    classifiers: list[Ridge]  # none where the encoder keeps its own
+    classifiers: list[Ridge]
     presences: list[Ridge]
+    prototypes: Tensor | None
     version: str
+
+    @property
+    def heads(self) -> Heads:
+        return Heads(self.classifiers, self.presences, self.prototypes)
 
 
 def fit_heads(
@@ -97,11 +114,12 @@ def fit_heads(
         PRESENCE_PENALTIES,
     )
     if looker.keeps_classifier:
-        return Looks(tables[0], [], presences, version)
+        return Looks(tables[0], [], presences, None, version)
     classifiers, _ = fit_classifiers(
         targets, f"Teaching the {name} the classes", tables, parts, targets.classes, by_class
     )
-    return Looks(tables[0], classifiers, presences, version)
+    prototypes = looker.familiarity.fit(stream(targets, tables, by_class, FINAL))
+    return Looks(tables[0], classifiers, presences, prototypes, version)
 
 
 def own_fit(each: Tensor, folds: Tensor) -> Tensor:
@@ -110,7 +128,7 @@ def own_fit(each: Tensor, folds: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def out_of_fold(layers: list[Ridge], features: Tensor, folds: Tensor) -> Tensor:
+def out_of_fold(layers: Sequence[nn.Linear], features: Tensor, folds: Tensor) -> Tensor:
     return own_fit(torch.stack([layer(features) for layer in layers], 1), folds)
 
 

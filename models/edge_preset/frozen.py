@@ -1,15 +1,17 @@
 """Trains the `edge` preset with frozen encoders, on cached features."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.progress import log
 from foveate.models import curves
-from foveate.models.cache import Table
+from foveate.models.cache import Columns, Table, concatenate
 from foveate.models.curves import Trace
 from foveate.models.edge_preset import (
     combining,
     fixating,
+    folds,
     glancing,
     layout,
     locating,
@@ -18,6 +20,7 @@ from foveate.models.edge_preset import (
 )
 from foveate.models.edge_preset.layout import Layout
 from foveate.models.edge_preset.model import EdgeModel, StaticModel
+from foveate.models.edge_preset.ridge import Penalties, Ridge
 from foveate.models.spec import Classifier, Switches
 from foveate.models.targets import Targets
 
@@ -41,7 +44,16 @@ class Fitted(NamedTuple):
     static: StaticModel
     static_trace: Trace
     version: str
-    is_thorough: bool = False  # chosen for accuracy, at any cost
+    is_thorough: bool  # chosen for accuracy, at any cost
+    examples: Callable[[], tuple[Columns, Penalties]] | None  # for a refit, while they hold
+
+
+class _Adaptive(NamedTuple):
+    model: EdgeModel
+    trace: Trace
+    version: str
+    read: Callable[[int], Columns]  # a chunk of its examples
+    classifiers: tuple[list[Ridge], list[Ridge]]  # of the glance and the crops
 
 
 def _fit_layout(
@@ -51,7 +63,7 @@ def _fit_layout(
     switches: Switches,
     targets: Targets,
     epochs: int,
-) -> tuple[EdgeModel, Trace, str]:
+) -> _Adaptive:
     cache, data = targets.cache, targets.cache.data
     spec = layout.spec_of(plan, data, switches, encoders.classifier, targets.empty)
     model = EdgeModel(spec, pretrained=True).to(cache.device).eval()
@@ -66,7 +78,13 @@ def _fit_layout(
         if rounds_left:
             subjects = fixating.relocate(fixations, plan, subjects, targets)
     log.info("Learning to combine looks and to stop")
-    return model, *combining.fit_combination(model, glances, fixations, targets, epochs)
+    trace, version = combining.fit_combination(model, glances, fixations, targets, epochs)
+
+    def read(chunk: int) -> Columns:
+        known = combining.gathered(glances, fixations, cache, chunk)
+        return known | fixating.judged(known | subjects.chunk(chunk), folds.FINAL, plan)
+
+    return _Adaptive(model, trace, version, read, (glances.classifiers, fixations.classifiers))
 
 
 def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -> Fitted:
@@ -87,17 +105,27 @@ def fit(encoders: Encoders, switches: Switches, targets: Targets, epochs: int) -
     surveys = (
         static.survey(focus, classifier, targets, pixels, guided) for guided in (True, False)
     )
-    rivals = [(one.model, static.fit_static(one, targets).trace(None)) for one in surveys]
-    static_model, rival = max(rivals, key=lambda pair: pair[1].correct.mean())
+    rival = max(
+        (static.fit_static(one, targets) for one in surveys), key=lambda r: r.trace.correct.mean()
+    )
 
     rest = subjects, encoders, switches, targets, epochs
-    model, trace, version = _fit_layout(wide or layout.close_up(glance, focus, classifier), *rest)
-    top1, theirs = curves.percent(trace.correct[:, -1]), curves.percent(rival.correct)
+    ours = usual = _fit_layout(wide or layout.close_up(glance, focus, classifier), *rest)
+    top1, theirs = curves.percent(ours.trace.correct[:, -1]), curves.percent(rival.trace.correct)
     # A student that is slower than its teacher is of no use, however well it agrees.
     may_slow_down = may_swap and targets.labels is not None
     if wide and may_slow_down and top1 < max(POOR_TOP1, theirs - WORTHWHILE_POINTS):
         log.info("That model is often wrong on held-out pictures. Trying a more thorough one.")
-        thorough, answers, its_version = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
-        if curves.percent(answers.correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
-            return Fitted(thorough, answers, static_model, rival, its_version, is_thorough=True)
-    return Fitted(model, trace, static_model, rival, version)
+        thorough = _fit_layout(layout.thorough(wide, focus, pixels), *rest)
+        if curves.percent(thorough.trace.correct[:, -1]) >= top1 + WORTHWHILE_POINTS:
+            ours = thorough
+
+    def examples() -> tuple[Columns, Penalties]:
+        chunks = range(subjects.chunks)
+        rows = [ours.read(n) | static.own_features(rival.survey, targets.cache, n) for n in chunks]
+        layers = *ours.classifiers, rival.classifiers
+        return concatenate(rows), Penalties(*(float(each[folds.FINAL].penalty) for each in layers))
+
+    models = ours.model, ours.trace, rival.survey.model, rival.trace
+    is_refittable = classifier == "fitted" and targets.teacher is None
+    return Fitted(*models, ours.version, ours is not usual, examples if is_refittable else None)

@@ -1,5 +1,7 @@
 """Fits the glance: its detector on the subjects' squares, and then its classifier."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -86,17 +88,21 @@ def fit_glance(
         "glanced", "Reading the maps", version, compute, table, reads_frames=plan.glance.views > 0
     )
 
-    def by_presence(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
-        whole, shown = known["glance"][:, fit, :1], ~known["is_empty"][:, None]
-        # With no empty class there is nothing to learn, and so no view counts.
-        return (
-            whole,
-            torch.full_like(whole[..., 0], targets.empty is not None),
-            shown[..., None].float(),
-        )
+    def for_fit(views: folds.Views) -> folds.Views:
+        return lambda known, fit: views(known | {"glance": known["glance"][:, fit]}, fit)
 
-    def by_class(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
-        every, shown = known["glance"][:, fit], ~known["is_empty"][:, None]
-        return every, shown.expand(every.shape[:2]) / every.shape[1], known["scores"][:, None]
+    presence = partial(by_presence, has_empty_class=targets.empty is not None)
+    return folds.fit_heads(
+        "glance", glancer, (glanced,), targets, for_fit(by_class), for_fit(presence)
+    )
 
-    return folds.fit_heads("glance", glancer, (glanced,), targets, by_class, by_presence)
+
+def by_presence(known: Columns, fit: int, has_empty_class: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """With no empty class there is nothing to learn, and so no view counts."""
+    whole, shown = known["glance"][:, :1], ~known["is_empty"][:, None]
+    return whole, torch.full_like(shown, has_empty_class).float(), shown[..., None].float()
+
+
+def by_class(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
+    every, shown = known["glance"], ~known["is_empty"][:, None]
+    return every, shown.expand(every.shape[:2]) / every.shape[1], known["scores"][:, None]

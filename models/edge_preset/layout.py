@@ -93,5 +93,8 @@ def spec_of(
         detail_ratio=DETAIL_RATIO if switches.detail else None,
     )
     usual = plan.crop_side / base_side
-    shape = SearchShape(glance.encoder, crop.encoder, glance.levels, usual, empty, classifier)
+    is_fitted = classifier == "fitted"
+    shape = SearchShape(
+        glance.encoder, crop.encoder, glance.levels, usual, empty, classifier, is_fitted
+    )
     return Spec(shape, data.labels, geometry, switches, data.label_ids)

@@ -4,31 +4,53 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from foveate.models.contract import NEVER_STOP, Step, StepModel
+from foveate.edge.runtime.steps import FEATURES
+from foveate.models.contract import NEVER_STOP, Refittable, Step
 from foveate.models.crops import scale_of
 from foveate.models.edge_preset.backbone import Backbone, joined
 from foveate.models.edge_preset.detector import Detector, cell_centres
-from foveate.models.edge_preset.fusion import SIGNS, STOP_CUES, Evidence, Fused, Fusion
+from foveate.models.edge_preset.familiarity import Familiarity, doubted
+from foveate.models.edge_preset.fusion import SIGNS, STOP_CUES, CappedStops, Evidence, Fused, Fusion
 from foveate.models.edge_preset.policy import Places
 from foveate.models.edge_preset.reader import Reader
-from foveate.models.layers import Foveation, StopHeads, pack, unpack
+from foveate.models.layers import Foveation, one_hot, pack, unpack
 from foveate.models.spec import EdgeShape, Levels, SearchShape, Spec
 
 MIDDLE = 0.2  # the deviation of the window under which a crop's cells are averaged
 FOVEATED_SCALES = (0.5, 2.0)  # times the usual
 
 
-class StaticModel(StepModel):
+class StaticModel(Refittable):
+    is_empty: Tensor
+
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__(spec)
         assert isinstance(spec.shape, EdgeShape)
         classes = len(spec.labels) if spec.shape.classifier == "fitted" else None
         size = spec.geometry.glance_size
         self.reader = Reader(spec.shape.glance_encoder, size, classes, pretrained)
+        self.set_classes(spec)
 
-    def glance(self, overview: Tensor, base: Tensor) -> Step:
-        logits = self.reader.logits(self.reader(overview).features)
-        return Step(logits, logits, torch.full_like(logits[:, :1], NEVER_STOP))
+    def set_classes(self, spec: Spec) -> None:
+        assert isinstance(spec.shape, EdgeShape)
+        self.spec, classes, reader = spec, len(spec.labels), self.reader
+        self.parts = [reader.summary_width, *reader.widths]
+        if not reader.keeps_classifier:
+            reader.classifier = nn.Linear(sum(self.parts), classes)
+        reader.familiarity = Familiarity(self.parts, True, classes * spec.shape.has_prototypes)
+        self.register_buffer("is_empty", one_hot(spec.shape.empty_class, classes), persistent=False)
+
+    def glance_features(self, overview: Tensor) -> dict[str, Tensor]:
+        return {FEATURES: self.reader(overview).features}
+
+    def classify_glance(self, base: Tensor, **features: Tensor) -> Step:
+        logits = self.reader.logits(features[FEATURES])
+        step = Step(logits, logits, torch.full_like(logits[:, :1], NEVER_STOP))
+        if not self.reader.familiarity.is_fitted:
+            return step
+        familiarity = self.reader.familiarity(features[FEATURES], logits)
+        doubt = doubted(familiarity, logits, self.is_empty)
+        return step._replace(familiarity=1 - doubt, cues=familiarity)
 
 
 class Looker(Backbone):
@@ -44,8 +66,12 @@ class Looker(Backbone):
     ) -> None:
         super().__init__(name, size, levels, pretrained, classes is None)
         self.parts = [width for width in (self.summary_width, *self.widths) if width]
-        self.classifier = nn.Identity() if classes is None else nn.Linear(sum(self.parts), classes)
         self.presence = nn.Linear(sum(self.parts), 1)  # 1 if there is a subject, and 0 if not
+        self.set_classes(classes or 0)
+
+    def set_classes(self, classes: int) -> None:
+        self.classifier = nn.Linear(sum(self.parts), classes) if classes else nn.Identity()
+        self.familiarity = Familiarity(self.parts, self.summary_width > 0, classes)
 
     def pooled(self, summary: Tensor, maps: list[Tensor], weights: list[Tensor]) -> Tensor:
         pairs = zip(maps, weights, strict=True)
@@ -60,7 +86,8 @@ class Looker(Backbone):
         )
 
     def tokens(self, features: Tensor) -> Tensor:
-        return torch.cat([self.logits(features), self.presence(features)], -1)
+        logits = self.logits(features)
+        return torch.cat([logits, self.presence(features), self.familiarity(features, logits)], -1)
 
 
 class Glancer(Looker):
@@ -82,7 +109,7 @@ class Focus(Looker):
         return self.pooled(summary, maps, weights)
 
 
-class EdgeModel(StepModel):
+class EdgeModel(Refittable):
     def __init__(self, spec: Spec, pretrained: bool) -> None:
         super().__init__(spec)
         shape, geometry = spec.shape, spec.geometry
@@ -96,12 +123,22 @@ class EdgeModel(StepModel):
         self.focus = Focus(shape.focus_encoder, side, classes, pretrained)
         self.foveation = Foveation(side, *(shape.usual_scale * f for f in FOVEATED_SCALES))
         self.fusion = Fusion(len(spec.labels), shape.empty_class, geometry.max_fixations)
-        self.stops = StopHeads(geometry.max_fixations, STOP_CUES, spec.switches.early_exit)
+        self.stops = CappedStops(geometry.max_fixations, STOP_CUES, spec.switches.early_exit)
 
-    def glance(self, overview: Tensor, base: Tensor) -> Step:
+    def set_classes(self, spec: Spec) -> None:
+        assert isinstance(spec.shape, SearchShape)
+        self.spec, self.shape = spec, spec.shape
+        for looker in (self.glancer, self.focus):
+            looker.set_classes(len(spec.labels))
+        self.fusion.set_classes(len(spec.labels), spec.shape.empty_class)
+
+    def glance_features(self, overview: Tensor) -> dict[str, Tensor]:
         summary, maps = self.glancer.backbone(overview)
         found = self.detector(maps)
-        tokens = self.glancer.tokens(self.glancer.features(summary, maps, found))
+        return {FEATURES: self.glancer.features(summary, maps, found), "found": found}
+
+    def classify_glance(self, base: Tensor, **features: Tensor) -> Step:
+        tokens, found = self.glancer.tokens(features[FEATURES]), features["found"]
         # Half precision is too coarse for places in the frame.
         with torch.autocast(base.device.type, enabled=False):
             fused = self.fusion.start(tokens.float(), occupancy(found.float()))
@@ -110,11 +147,11 @@ class EdgeModel(StepModel):
     def places(self, found: Tensor, base: Tensor) -> Places:
         return Places.of(found, base, self.shape.usual_scale)
 
-    def read(self, crop: Tensor, scale: Tensor) -> Tensor:
+    def crop_features(self, crop: Tensor, scale: Tensor) -> Tensor:
         return self.focus(self.foveation(crop, scale) if self.spec.switches.foveation else crop)
 
-    def encode(self, crop: Tensor, scale: Tensor, context: Tensor | None = None) -> Tensor:
-        return self.focus.tokens(self.read(crop, scale))
+    def classify_crop(self, features: Tensor) -> Tensor:
+        return self.focus.tokens(features)
 
     def head(
         self,
@@ -127,13 +164,13 @@ class EdgeModel(StepModel):
     ) -> Step:
         with torch.autocast(base.device.type, enabled=False):
             cells = [(self.glancer.rows * self.glancer.columns,)] * len(Places._fields)
-            total, weight, signs, *places = unpack(
-                state, [(len(self.spec.labels),), (1,), (SIGNS,), *cells]
+            total, weight, signs, familiar, *places = unpack(
+                state, [(len(self.spec.labels),), (1,), (SIGNS,), (2,), *cells]
             )
             after, cues = self.visit(Places(*places), box, base)
             detail = None if detail is None else detail.float()
             fused = self.fusion.add(
-                index + 1, Evidence(total, weight, signs), tokens.float(), detail, cues
+                index + 1, Evidence(total, weight, signs, familiar), tokens.float(), detail, cues
             )
             return self._step(index + 1, fused, after, base)
 
@@ -144,6 +181,8 @@ class EdgeModel(StepModel):
     def _step(self, step: int, fused: Fused, places: Places, base: Tensor) -> Step:
         state = pack([*fused.evidence, *places])
         result = Step(state, fused.logits, self.stops(step, fused.cues), cues=fused.cues)
+        if self.shape.has_prototypes:
+            result = result._replace(familiarity=fused.familiarity)
         if step == self.spec.geometry.max_fixations:
             return result
         return result._replace(aim=places.aim(step, base, self.spec.switches.scale))

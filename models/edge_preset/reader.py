@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from foveate.models.edge_preset.backbone import Backbone
+from foveate.models.edge_preset.familiarity import Familiarity
 
 PROBE_WIDTH = 32
 
@@ -18,6 +19,7 @@ class Reading(NamedTuple):
 
 class Reader(Backbone):
     sharpness: Tensor  # turns the map's logits into attention
+    familiarity: Familiarity
 
     def __init__(
         self,

@@ -14,12 +14,14 @@ from foveate.edge.images import Image
 from foveate.edge.runtime.geometry import Geometry
 from foveate.models import hub
 from foveate.models.cache import Cache, Columns, Table, concatenate, span
-from foveate.models.descent import best_sharpness
+from foveate.models.curves import Trace
 from foveate.models.edge_preset import folds, layout
 from foveate.models.edge_preset.attention import Lessons
 from foveate.models.edge_preset.backbone import Backbone
+from foveate.models.edge_preset.combining import install_classifier
 from foveate.models.edge_preset.model import StaticModel
 from foveate.models.edge_preset.reader import cells_of
+from foveate.models.edge_preset.ridge import Ridge
 from foveate.models.rollout import HostFrames
 from foveate.models.spec import Classifier, EdgeShape, Spec
 from foveate.models.stopping import Rollouts
@@ -63,9 +65,13 @@ def survey(
     cache, data = targets.cache, targets.cache.data
     aspect = data.aspect if classifier == "fitted" else 1
     geometry = Geometry(layout.view_size(pixels, aspect, hub.patch_size(name)))
-    spec = Spec(
-        EdgeShape(name, classifier=classifier), data.labels, geometry, label_ids=data.label_ids
+    shape = EdgeShape(
+        name,
+        classifier=classifier,
+        has_prototypes=classifier == "fitted",
+        empty_class=targets.empty,
     )
+    spec = Spec(shape, data.labels, geometry, label_ids=data.label_ids)
     model = StaticModel(spec, pretrained=True).to(cache.device).eval()
     reader = model.reader
     table = whole_frames(cache, reader, name, geometry, "Surveying whole frames")
@@ -88,34 +94,49 @@ def survey(
     return Survey(model, probes, attended)
 
 
-def fit_static(surveyed: Survey, targets: Targets) -> Rollouts:
-    """Fits the classifier, and returns its out-of-fold answers."""
-    reader, cache = surveyed.model.reader, targets.cache
+def by_class(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
+    whole = known["static"][:, None]
+    return whole, torch.ones_like(whole[..., 0]).float(), known["scores"][:, None]
+
+
+def own_features(surveyed: Survey, cache: Cache, chunk: int) -> Columns:
+    """As each image's own held-out fit attends."""
+    each = surveyed.attended.chunk(chunk, widened=False)["features"]
+    return {"static": folds.own_fit(each, cache.folds[span(chunk)])}
+
+
+def held_out_trace(model: StaticModel, heads: folds.Heads, known: Columns, own: Tensor) -> Trace:
+    """Installs the final classifier, where there is one."""
+    logits = known["static"][:, None].float()
+    if heads.classifiers:
+        logits, _ = install_classifier(model.reader, heads, logits, known, own)
+    nothing = logits[..., :0]
+    boxes = logits.new_zeros(len(logits), 0, 4)
+    return Rollouts(known["truth"], logits, nothing, nothing[:, 0], boxes).trace(None)
+
+
+class Static(NamedTuple):
+    survey: Survey
+    trace: Trace  # out of fold
+    classifiers: list[Ridge]
+
+
+def fit_static(surveyed: Survey, targets: Targets) -> Static:
+    model, cache, tables = surveyed.model, targets.cache, (surveyed.attended,)
 
     def views(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
-        whole = known["features"][:, fit, None]
-        return whole, torch.ones_like(whole[..., 0]), known["scores"][:, None]
+        return by_class(known | {"static": known["features"][:, fit]}, fit)
 
-    def rows(chunk: int) -> Columns:
-        own = cache.folds[span(chunk)]
-        features = folds.own_fit(surveyed.attended.chunk(chunk)["features"], own)
-        return targets.chunk(chunk) | {"features": features, "folds": own}
-
-    known = concatenate([rows(chunk) for chunk in targets.scored_chunks])
-    logits = known["features"]
-    if not reader.keeps_classifier:
-        blocks, doing = [reader.summary_width, *reader.widths], "Fitting the static network"
+    layers, prototypes = list[Ridge](), None
+    if not model.reader.keeps_classifier:
+        doing = "Fitting the static network"
         layers, _ = folds.fit_classifiers(
-            targets, doing, (surveyed.attended,), blocks, targets.classes, views
+            targets, doing, tables, model.parts, targets.classes, views
         )
-        logits = folds.out_of_fold(layers, logits, known["folds"])
-        folds.install(
-            reader.classifier,
-            layers[folds.FINAL],
-            factor := best_sharpness(logits, known["probabilities"]),
-        )
-        logits = factor * logits
-    nothing = logits[:, None, :0]
-    return Rollouts(
-        known["truth"], logits[:, None], nothing, nothing[:, 0], logits.new_zeros(len(logits), 0, 4)
+        prototypes = model.reader.familiarity.fit(folds.stream(targets, tables, views, folds.FINAL))
+    known = concatenate(
+        [targets.chunk(n) | own_features(surveyed, cache, n) for n in targets.scored_chunks]
     )
+    own = cache.folds[: len(known["truth"])]
+    trace = held_out_trace(model, folds.Heads(layers, [], prototypes), known, own)
+    return Static(surveyed, trace, layers)

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 from foveate.edge.progress import log
 from foveate.models import stopping
 from foveate.models.batches import Augmentation
-from foveate.models.contract import StepModel
+from foveate.models.contract import StepModel, is_refittable
 from foveate.models.edge_preset.frozen import Fitted
-from foveate.models.edge_preset.model import EdgeModel
+from foveate.models.edge_preset.model import EdgeModel, StaticModel
 from foveate.models.rollout import DeviceFrames, rollout
 from foveate.models.stopping import Rollouts
 from foveate.models.targets import Targets
@@ -44,6 +44,18 @@ class EdgeObjective(Objective):
         )
 
 
+def _recalibrate(model: StepModel, held_out: Rollouts, empty: int | None) -> None:
+    """The features have moved, and so are less like the prototypes than they were."""
+    shown = held_out.take(held_out.truth != (-1 if empty is None else empty))
+    if not (is_refittable(model) and len(shown.truth)):
+        return
+    if isinstance(model, StaticModel):
+        model.reader.familiarity.recalibrate(shown.cues[:, 0, 0], shown.logits[:, 0])
+    elif isinstance(model, EdgeModel):
+        for step, looker in enumerate((model.glancer, model.focus)):
+            looker.familiarity.recalibrate(shown.cues[:, step, -2], shown.logits[:, step])
+
+
 def fine_tune(
     fitted: Fitted, targets: Targets, held_out: Targets, epochs: int, batch: int | None
 ) -> Fitted:
@@ -59,6 +71,7 @@ def fine_tune(
         Trainer(EdgeObjective(model), targets, augmentation).run(stage, schedule, version)
         after = stopping.held_out_rollouts(model, held_out, (version, schedule))
         if after.trace(None).correct.mean() >= before.trace(None).correct.mean():
+            _recalibrate(model, after, targets.empty)
             return after
         log.info("%s did not help on held-out images; keeping the frozen encoders.", stage)
         model.load_state_dict(frozen_weights)
@@ -72,4 +85,4 @@ def fine_tune(
             "stops", version, model.stops, partial(fit_stops, model.stops, rollouts)
         )
     static_trace = tune(fitted.static, "Fine-tuning the static network").trace(None)
-    return fitted._replace(trace=trace, static_trace=static_trace)
+    return fitted._replace(trace=trace, static_trace=static_trace, examples=None)

@@ -13,7 +13,15 @@ from foveate.models.spec import Spec, Switches, WordsShape
 from foveate.models.words import vocabulary
 from foveate.models.words.model import SCALES, WordsModel
 from foveate.models.words.towers import TextTower
-from foveate.models.words.vocabulary import BACKGROUND, KINDS, PLACED, PLACES, TEMPLATES, THINGS
+from foveate.models.words.vocabulary import (
+    BACKGROUND,
+    KINDS,
+    PLACED,
+    PLACES,
+    STRANGERS,
+    TEMPLATES,
+    THINGS,
+)
 
 FULL_WEIGHT_PHRASES = 6
 
@@ -40,6 +48,21 @@ def _kinds(anchors: dict[str, Tensor], classes: list[Tensor]) -> dict[str, list[
     return found
 
 
+def _strangers(
+    tower: TextTower, labels: list[str], classes: list[Tensor], kinds: dict[str, list[int]]
+) -> list[Tensor]:
+    """Each of a class's phrases claims the nearest of them, as a sparrow does `a bird`."""
+    found = []
+    for kind in filter(kinds.__contains__, STRANGERS):
+        phrases, own = STRANGERS[kind], torch.cat([classes[index] for index in kinds[kind]])
+        claimed = {phrases[n] for n in (own @ _embed(tower, phrases).T).argmax(1)}
+        if left := [
+            phrase for phrase in vocabulary.unclaimed(phrases, labels) if phrase not in claimed
+        ]:
+            found.append(_in_every_place(tower, _embed(tower, left)))
+    return found
+
+
 def from_words(classes: str | Sequence[str]) -> WordsModel:
     labels, tower = vocabulary.class_names(classes), TextTower(words.IMAGE_TEXT_MODEL)
     embedded = [_embed(tower, vocabulary.phrases_for(label)) for label in labels[:-1]]
@@ -47,10 +70,12 @@ def from_words(classes: str | Sequence[str]) -> WordsModel:
     kinds = _kinds(anchors, embedded)
     # To someone who only asks about birds, a passing car is nothing, and no kind of bird.
     unasked = [_in_every_place(tower, anchors[kind]) for kind in KINDS if kind not in kinds]
+    strangers = _strangers(tower, labels[:-1], embedded, kinds)
     embedded = [_in_every_place(tower, phrases) for phrases in embedded]
     background = _embed(tower, vocabulary.unclaimed(BACKGROUND, labels[:-1]))
     embedded.append(torch.cat([background, *unasked]))
-    phrases, counts = torch.cat(embedded), torch.tensor([len(rows) for rows in embedded])
+    phrases = torch.cat([*embedded, *strangers])
+    counts = torch.tensor([len(rows) for rows in embedded])
     spec = Spec(
         WordsShape(words.GLANCE_ENCODER, words.IMAGE_TEXT_MODEL, len(phrases)),
         labels,
@@ -65,6 +90,6 @@ def from_words(classes: str | Sequence[str]) -> WordsModel:
     # A catch-all such as "other animal" must not win just by having many phrases.
     weights = (FULL_WEIGHT_PHRASES * (1 + len(PLACES)) / counts).clamp(max=1)
     weights[-1] = 1
-    model.classes.copy_(weights.diag().repeat_interleave(counts, 0))
+    model.classes[: int(counts.sum())] = weights.diag().repeat_interleave(counts, 0)
     model.glancer.load_state_dict(load_file(words.PROJECTION), strict=False)
     return model

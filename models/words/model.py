@@ -14,6 +14,7 @@ PROJECTION_RANK = 128
 SCALES = (1.0, 0.85, 1.0, 0.85)  # of the window, for each fixation
 LEAST_PROBABILITY = 1e-3  # so that one bad view cannot veto a class
 GLANCE_TRUST = 0.6  # the highest stop score of a glance that has not been taught the site
+STRANGER_WEIGHT = 0.2  # of its phrases, since a class that is named is the likelier one
 PATIENCE = 0.6  # added to the stop logit for each further fixation
 VOTE_SHARPNESS, FAMILIARITY_SHARPNESS = 25.0, 40.0  # for each unit of cosine similarity
 SECONDING = 4.0  # extra weight for a vote that the general glance shares
@@ -58,7 +59,7 @@ class Site(nn.Module):
 
 class WordsModel(StepModel):
     phrases: Tensor  # [phrases, width]: text embeddings
-    classes: Tensor  # [phrases, classes]: each phrase's weight in its class
+    classes: Tensor  # [phrases, classes]: each phrase's weight in its class; a stranger has none
     groups: Tensor  # [classes, classes + groups]: each class by itself, then each group
 
     def __init__(self, spec: Spec, pretrained: bool) -> None:
@@ -79,6 +80,15 @@ class WordsModel(StepModel):
         """Each class's probability: the weighted sum over its phrases."""
         sums = (F.normalize(embeddings) @ self.phrases.T).softmax(1) @ self.classes
         return sums / sums.sum(1, keepdim=True)
+
+    def familiarity(self, embeddings: Tensor) -> Tensor:
+        """The probability that it shows one of the classes, and not a stranger of their kind."""
+        chances, weights = (
+            (F.normalize(embeddings) @ self.phrases.T).softmax(1),
+            self.classes.sum(1),
+        )
+        own, strange = (chances @ w[:, None] for w in (weights, STRANGER_WEIGHT * (weights == 0)))
+        return own / (own + strange)
 
     def certainty(self, probabilities: Tensor) -> Tensor:
         """Doubt within a group counts for half, since it does not lose the visit."""
@@ -107,7 +117,9 @@ class WordsModel(StepModel):
                 p + familiarity * (vote - p) for p in (probabilities, trusted)
             )
         logits = (probabilities + LEAST_PROBABILITY).log()
-        return Step(0 * logits, logits, _logit(self.certainty(trusted)), _aim(0, logits))
+        return Step(
+            F.pad(0 * logits, (0, 1)), logits, _logit(self.certainty(trusted)), _aim(0, logits)
+        )
 
     def encode(self, crop: Tensor, scale: Tensor, context: Tensor | None = None) -> Tensor:
         return self.focus(crop)
@@ -122,11 +134,13 @@ class WordsModel(StepModel):
         detail: Tensor | None = None,
     ) -> Step:
         """The fixations' log-probabilities are averaged. The glance's, being weaker, are not."""
-        state = state + (self.zero_shot(tokens) + LEAST_PROBABILITY).log()
-        logits = state / (index + 1)
-        stop = _logit(self.certainty(logits.softmax(1))) + PATIENCE * index
+        seen = (self.zero_shot(tokens) + LEAST_PROBABILITY).log(), self.familiarity(tokens)
+        mean = (state := state + torch.cat(seen, 1)) / (index + 1)
+        logits, familiarity = mean[:, :-1], mean[:, -1:]
+        stop = _logit(self.certainty(logits.softmax(1)) * familiarity) + PATIENCE * index
         is_last = index + 1 == self.spec.geometry.max_fixations
-        return Step(state, logits, stop, None if is_last else _aim(index + 1, logits))
+        aim = None if is_last else _aim(index + 1, logits)
+        return Step(state, logits, stop, aim, familiarity=familiarity)
 
 
 def _logit(score: Tensor) -> Tensor:

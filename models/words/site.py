@@ -44,7 +44,9 @@ def read(model: WordsModel, sightings: list[Sighting]) -> Lessons:
     )
     logits = own.lerp(same.float() @ own / same.sum(1, keepdim=True), TRACK_WEIGHT)
     logits[:, -1] += SCENERY_PRIOR * torch.tensor([s.is_scenery for s in sightings])
-    probabilities = logits.softmax(1)
+    probabilities = (logits * model.familiarity(embeddings)).softmax(
+        1
+    )  # a stranger settles nothing
     features = read_all(model.glancer, pictures, geometry.glance_size[0], "Glancing")
     return Lessons(pictures, subjects, embeddings, probabilities, features)
 

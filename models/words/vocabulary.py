@@ -45,6 +45,11 @@ KINDS = {
     "vehicle": (*SYNONYMS["vehicle"], "a vehicle", "a tractor"),
     "animal": (*SYNONYMS["animal"], "an animal", "a songbird"),
 }
+# What else of a kind may come by. Those that no class stands for make a picture unfamiliar.
+STRANGERS = {
+    "vehicle": ("a car", "a truck", "a van", "a bus", "a motorcycle"),
+    "animal": (*_WILDLIFE[1:], "a cat", "a dog", "a bird"),
+}
 THINGS = (
     "a box", "a bag", "a bottle", "a tool", "a machine", "a plant", "food", "a toy", "a door",
     "furniture", "a sign", "a boat", "an aircraft", "smoke", "an object",
@@ -92,5 +97,5 @@ def _stems(text: str) -> set[str]:
 
 def unclaimed(phrases: Sequence[str], labels: Sequence[str]) -> list[str]:
     """Those that no class is named after: to someone who watches a door, it is no background."""
-    subjects = {name.casefold().split()[-1].removesuffix("s") for name in labels}
+    subjects = {re.split(r"[\s_]+", name.casefold())[-1].removesuffix("s") for name in labels}
     return [phrase for phrase in phrases if subjects.isdisjoint(_stems(phrase))]

@@ -14,7 +14,7 @@ from foveate.edge.files import cache_folder, write_bytes
 from foveate.edge.progress import log
 from foveate.edge.runtime.backends import replay
 from foveate.edge.runtime.bundle import Bundle, Variant
-from foveate.edge.runtime.steps import Backend, Tensors, cumulative_costs
+from foveate.edge.runtime.steps import Backend, Graph, Graphs, Tensors, chained, cumulative_costs
 from foveate.edge.telemetry.board import detect
 from foveate.edge.telemetry.sysroot import read_text, sysroot
 
@@ -27,7 +27,7 @@ class Runtime(Protocol):
     name: str
     identity: str  # changes with whatever may change its results or its speed
 
-    def open(self, bundle: Bundle, variant: Variant) -> Backend: ...
+    def open(self, bundle: Bundle, file: str) -> Graph: ...
 
 
 class Loaded(NamedTuple):
@@ -89,10 +89,18 @@ def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
     return TensorRt()
 
 
+def open_variant(bundle: Bundle, runtime: Runtime, variant: Variant) -> Graphs:
+    def step(file: str, classifier: str | None) -> Graph:
+        encoder = runtime.open(bundle, file)
+        return chained(encoder, runtime.open(bundle, classifier) if classifier else None)
+
+    return Graphs({name: step(g.file, g.classifier) for name, g in variant.graphs.items()})
+
+
 def _passing(bundle: Bundle, runtime: Runtime, variants: list[Variant]) -> Iterator[Loaded]:
     for variant in variants:
         try:
-            backend = runtime.open(bundle, variant)
+            backend = open_variant(bundle, runtime, variant)
             reference = replay.read_reference(bundle.folder / variant.reference)
             replay.check(backend, reference, {n: g.allowed for n, g in variant.graphs.items()})
         except BundleError as error:

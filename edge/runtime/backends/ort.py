@@ -1,14 +1,13 @@
 """The step graphs on ONNX Runtime's CPU provider."""
 
 import platform
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from foveate.edge.errors import BundleError
-from foveate.edge.runtime.bundle import Bundle, Variant
+from foveate.edge.runtime.bundle import Bundle
 from foveate.edge.runtime.steps import Tensors, output_name
 
 onnxruntime.disable_telemetry_events()  # in case a program imported it before foveate
@@ -46,14 +45,6 @@ class OrtGraph:
         return dict(zip(self._names, self.values(inputs), strict=True))
 
 
-class OrtBackend:
-    def __init__(self, graphs: Mapping[str, OrtGraph]) -> None:
-        self.graphs = graphs
-
-    def run(self, graph: str, inputs: Tensors) -> Tensors:
-        return self.graphs[graph](inputs)
-
-
 class Ort:
     name = "cpu"
 
@@ -61,7 +52,5 @@ class Ort:
         self._threads = threads
         self.identity = f"ONNX Runtime {onnxruntime.__version__} on {platform.machine()}"
 
-    def open(self, bundle: Bundle, variant: Variant) -> OrtBackend:
-        files = {name: bundle.folder / graph.file for name, graph in variant.graphs.items()}
-        options = self._threads, bundle.manifest.target == "jetson"
-        return OrtBackend({name: OrtGraph(file, *options) for name, file in files.items()})
+    def open(self, bundle: Bundle, file: str) -> OrtGraph:
+        return OrtGraph(bundle.folder / file, self._threads, bundle.manifest.target == "jetson")

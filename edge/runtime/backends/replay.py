@@ -1,7 +1,7 @@
 """Replays a bundle's reference inputs. A graph can build cleanly and still compute wrongly."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Case(NamedTuple):
 Reference = dict[str, list[Case]]
 
 
-def record(backend: Backend, inputs: Mapping[str, list[Tensors]]) -> Reference:
+def record(backend: Backend, inputs: Mapping[str, Sequence[Tensors]]) -> Reference:
     return {
         graph: [Case(dict(each), dict(backend.run(graph, each))) for each in examples]
         for graph, examples in inputs.items()

@@ -9,7 +9,7 @@ from foveate.edge.errors import BundleError, FoveateError
 from foveate.edge.progress import log
 from foveate.edge.runtime.backends.cuda import Cuda, Resident
 from foveate.edge.runtime.backends.engines import Engines
-from foveate.edge.runtime.bundle import Bundle, Variant
+from foveate.edge.runtime.bundle import Bundle
 from foveate.edge.runtime.steps import READ_BY_HOST, Tensors, output_name
 
 VERSIONS = ("10", "11")
@@ -84,14 +84,6 @@ class _Step:
         return outputs
 
 
-class _Backend:
-    def __init__(self, steps: dict[str, _Step]) -> None:
-        self._steps = steps
-
-    def run(self, graph: str, inputs: Tensors) -> Tensors:
-        return self._steps[graph](inputs)
-
-
 class TensorRt:
     name = "tensorrt"
 
@@ -112,9 +104,6 @@ class TensorRt:
         self._engines = Engines(self._trt, self._cuda.gpu)
         self.identity = f"TensorRT {version} on {self._cuda.gpu}"
 
-    def open(self, bundle: Bundle, variant: Variant) -> _Backend:
-        def step(name: str, file: str) -> _Step:
-            engine = self._engines.get(bundle.folder / file, bundle.manifest.checksums[file])
-            return _Step(self._trt, self._cuda, self._engines, engine, name)
-
-        return _Backend({name: step(name, graph.file) for name, graph in variant.graphs.items()})
+    def open(self, bundle: Bundle, file: str) -> _Step:
+        engine = self._engines.get(bundle.folder / file, bundle.manifest.checksums[file])
+        return _Step(self._trt, self._cuda, self._engines, engine, file.partition(".")[0])
