@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import offline
 import pytest
+import reviewer
 from boards import write
 from fleet import Fleet, variant
 from servers import free_port, mosquitto, program
-from synthetic import coloured_frame, write_video
+from synthetic import coloured_frame, write_colours, write_video
 
 GUIDES = Path(__file__).parents[1] / "docs" / "guides"
 
@@ -26,6 +27,8 @@ def follow(tmp_path):
     ours = shlex.join([sys.executable, offline.__file__])
     tools = {
         "foveate": f'case $1 in train) exec {ours} "$@" --epochs=2 {shlex.join(offline.FLAGS)};;\n'
+        f'distill|quantize|sort) exec {ours} "$@";;\n'
+        f'review) exec {shlex.join([sys.executable, reviewer.__file__])} {ours} "$@";;\n'
         'deploy) set -- "$@" --no-service;; esac\n'
         f'exec {shlex.quote(sys.executable)} -m foveate "$@"',
         "ssh": f'exec {program("ssh")} -F "{tmp_path}/ssh config" "$@"',
@@ -61,9 +64,9 @@ def camera(tmp_path):
     return write_video(tmp_path / "camera.avi", frames, fps=10)
 
 
-def test_the_bird_feeder(follow, camera, photos, tmp_path):
+def test_the_bird_feeder(follow, camera, tmp_path):
     program("mosquitto_sub")
-    shutil.copytree(photos, tmp_path / "photos")
+    write_colours(tmp_path / "card", 14)
     with Fleet(tmp_path) as fleet, mosquitto(tmp_path, port := free_port()):
         board = fleet.add("feeder", "~/.local/share/foveate")
         write(board.root, {"proc/device-tree/compatible": "brcm,bcm2712\0"})
@@ -73,10 +76,21 @@ def test_the_bird_feeder(follow, camera, photos, tmp_path):
             "broker.local": f"127.0.0.1:{port}",
         }
         swaps["view = true"] = 'view = true\nview-address = "0"'
-        _, running, lowered = follow("bird-feeder.md", swaps)
-        visit = json.loads(running.splitlines()[-1])
-        assert "power 5 W" in running and lowered == "Budget: power 4 W\n"
-        assert visit["label"] == "Grünfink" and Path(visit["snapshot"]).is_file()
+        steps = follow("bird-feeder.md", swaps)
+        running = next(steps)
+        assert (
+            "power 5 W" in running and json.loads(running.splitlines()[-1])["label"] == "greenfinch"
+        )
+        next(steps)
+        assert [folder.name for folder in (tmp_path / "photos").iterdir()] == ["greenfinch"]
+        assert "blue tit" in next(steps) and len(list(tmp_path.glob("photos/robin/*"))) == 14
+        assert "Verdict" in next(steps)
+        (tmp_path / "photos/robin" / min(os.listdir(tmp_path / "photos/robin"))).unlink()  # noqa: PTH208
+        again = next(steps)
+        assert "the old one" in again and "Kept the encoders" in again
+        assert (sent := re.search(r"after ([\d.]+) MB", again)) and float(sent[1]) < 1
+        counted = next(steps)
+        assert "greenfinch" in counted and counted.endswith("Budget: power 4 W\n")
 
 
 def test_the_sorting_line(follow, camera, photos, tmp_path):

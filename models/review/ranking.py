@@ -6,20 +6,18 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from foveate.edge.tracking.visits import EMPTY_LABELS
+from foveate.models.folders import class_key
 from foveate.models.review.items import Item
 
 LARGEST_GROUP = 30
 LOOK_ALIKE = 0.8  # the cosine of centred features
-SURELY_EMPTY = 0.9
+# Between these probabilities of being empty, a frame is asked about alone: its burst cannot say.
+SHOWS_SOMETHING, SHOWS_NOTHING = 0.3, 0.8
 Group = list[int]  # indices of items
 
 
-def _is_empty(item: Item) -> bool:
-    return item.label.casefold() in EMPTY_LABELS
-
-
-def _guess(item: Item) -> str:
-    return item.label if _is_empty(item) else next(iter(item.guesses), item.label)
+def _emptiness(item: Item) -> float:
+    return sum(chance for label, chance in item.guesses.items() if class_key(label) in EMPTY_LABELS)
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -34,8 +32,11 @@ class Ranking:
         self._items, self._answers = items, answers
         features = np.array([item.features for item in items], np.float32)
         self._features = _unit(features - features.mean(0) * (1 - 1 / len(items) ** 0.5))
-        self._doubt = np.array([1 - item.confidence for item in items])
-        self._guesses = np.array(list(map(_guess, items)))
+        self._doubt = np.array([1 - max(item.guesses.values(), default=0) for item in items])
+        self._guesses = np.array([next(iter(item.guesses), item.label) for item in items])
+        emptiness = np.array(list(map(_emptiness, items)))
+        self._is_empty = emptiness >= SHOWS_NOTHING
+        self._is_alone = (emptiness > SHOWS_SOMETHING) & ~self._is_empty
         self._nearest: dict[str, np.ndarray] = {}  # each item's likeness to those of a label
         self._counted: set[int] = set()
         self._skips = np.zeros(len(items))
@@ -44,7 +45,8 @@ class Ranking:
     def _bursts(self) -> np.ndarray:
         """The number of each item's run: the frames of its burst that have the same guess."""
         runs: dict[tuple, int] = {}
-        keys = ((item.burst, _guess(item)) for item in self._items)
+        facts = zip(self._items, self._guesses, self._is_alone, strict=True)
+        keys = ((item.burst, guess, is_alone and item.key) for item, guess, is_alone in facts)
         return np.array([runs.setdefault(key, len(runs)) for key in keys])
 
     def _open(self) -> np.ndarray:
@@ -78,9 +80,9 @@ class Ranking:
     def _with_look_alikes(self, first: np.ndarray, is_open: np.ndarray) -> Group:
         """Other runs join whole, the most alike first."""
         likeness = self._features @ _unit(self._features[first].mean(0))
-        is_alike = likeness >= LOOK_ALIKE
-        if _is_empty(self._items[first[0]]):  # whatever the site, one key says that all are empty
-            is_alike = self._doubt <= 1 - SURELY_EMPTY
+        # Whatever their sites, one key says that all are empty.
+        is_alike = self._is_empty.copy() if self._is_empty[first[0]] else likeness >= LOOK_ALIKE
+        is_alike &= ~(self._is_alone | self._is_alone[first[0]])
         is_alike &= is_open & (self._guesses == self._guesses[first[0]])
         is_alike &= self._skips == self._skips[first[0]]
         whole = np.bincount(self._runs, is_alike) >= np.bincount(self._runs, is_open) / 2

@@ -99,14 +99,12 @@ def _bursts(journal: Journal) -> list[list[int]]:
 def _named(chances: np.ndarray, labels: list[str], naming: Naming) -> tuple[str, str, float]:
     """The label, the state and the confidence."""
     name, empty = naming(chances), empty_class(labels)
-    if name.label == NONE:
-        state = labels[empty or 0] if name.confidence >= naming.min_confidence else UNCERTAIN
-        return labels[empty or 0], state, name.confidence
-    if name.label != UNCERTAIN:
-        return name.label, name.label, name.confidence
+    if name.label == NONE and empty is not None:
+        is_sure = name.confidence >= naming.min_confidence
+        return labels[empty], labels[empty] if is_sure else UNCERTAIN, name.confidence
     named = np.where(np.arange(len(labels)) == empty, 0, chances)
-    is_unfamiliar = 1 - chances.sum() > named.sum()
-    return UNCERTAIN if is_unfamiliar else labels[named.argmax()], UNCERTAIN, name.confidence
+    is_unfamiliar = name.label == UNCERTAIN and 1 - chances.sum() > named.sum()
+    return UNCERTAIN if is_unfamiliar else labels[named.argmax()], name.label, float(named.max())
 
 
 def _name(journal: Journal, reader: Reading, each: Each, naming: Naming) -> None:

@@ -46,7 +46,7 @@ class Entry:
     offset_s: float | None = None
     burst: int | None = None
     label: str | None = None  # the likeliest class, or `uncertain` for what is of none
-    state: str | None = None  # its folder: the label if that is sure enough, else `uncertain`
+    state: str | None = None  # its folder: the label if that is sure, else a group or `uncertain`
     confidence: float | None = None
     place: bytes | None = None  # of its copy, within the sorted folder
     next_place: bytes | None = None  # noted before a copy or a move begins

@@ -8,7 +8,7 @@ import numpy as np
 from foveate.models.sorting.looking import Look
 
 # A frame's log-odds of showing something add its change, beyond the even one, to the model's.
-EVEN_STRENGTH, CHANGE_WEIGHT, MODEL_WEIGHT, SUREST = 1.9, 3.0, 0.6, 5.0
+EVEN_STRENGTH, CHANGE_WEIGHT, MODEL_WEIGHT, SUREST = 1.8, 3.0, 0.3, 5.0
 ROUNDS, STRAY_SHARE = 8, 0.02  # of expectation-maximisation; of a burst that is of another class
 AGREEMENT = 0.2
 TINY = 1e-4

@@ -56,6 +56,11 @@ class Reading:
     identity: str
     folder: Path
 
+    @property
+    def _needs_aiming(self) -> bool:
+        """A model that was trained on wide frames finds the subject as well as its change does."""
+        return self.recognizer.steps.geometry.reads_close_ups
+
     def file(self, entry: Entry) -> Entry:
         """One that is gone, with its copy, keeps the label that it had."""
         entry.error = entry.whole = entry.closer = entry.pooled = entry.box = None
@@ -78,7 +83,7 @@ class Reading:
 
     def closer(self, entry: Entry) -> Entry:
         """At its box. A large JPEG is decoded no finer than that needs."""
-        if (box := entry.shares) and (source := entry.source(self.folder)):
+        if self._needs_aiming and (box := entry.shares) and (source := entry.source(self.folder)):
             geometry, photo = self.recognizer.steps.geometry, Photo(source)
             needed = geometry.crop_size / max(box[2] - box[0], box[3] - box[1])
             frame = photo.decode(photo.shrink_to(needed))
@@ -116,7 +121,7 @@ class Reading:
 
     def _sighting(self, frame: Image, moved: Change) -> pooling.Sighting:
         closer = None
-        if moved.stands_out:
+        if moved.stands_out and self._needs_aiming:
             box = looking.in_pixels(moved.box, frame)
             closer = looking.at_object(self.recognizer, frame, box)
         return pooling.Sighting(looking.at_whole(self.recognizer, frame), closer, moved.strength)

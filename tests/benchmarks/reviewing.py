@@ -1,0 +1,64 @@
+"""From the species' names to a trained model, by a scripted reviewer: reviewing.py TRAPS WORK
+
+One answer is one key, which gives every picture of the group its commonest true label. The
+reviewer never leaves a picture out, so the others get a wrong label.
+"""
+
+import random
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+import foveate
+from foveate import library
+from foveate.models.review import items
+from foveate.models.review.corrections import Corrections
+from foveate.models.review.ranking import Ranking
+
+ANSWERS = 100, 50, 25
+
+
+def reviewed(found, labels, out, count):
+    saved = Corrections(out, labels, found)
+    ranking = Ranking(found, saved.answers)
+    for _ in range(count):
+        if group := [found[index] for index in ranking.next_group()]:
+            saved.save(group, Counter(one.path.parent.name for one in group).most_common(1)[0][0])
+    return saved.answers
+
+
+def at_random(found, labels, out, count):
+    saved = Corrections(out, labels, found)
+    for one in random.Random(0).sample(found, len(found))[:count]:
+        saved.save([one], one.path.parent.name)
+    return saved.answers
+
+
+def top1(model, test):
+    """On single frames, as `classify` names them."""
+    recognizer, paths = foveate.load(library.runnable_bundle(model)), sorted(test.glob("*/*"))
+    right = recognizer.each(lambda p: recognizer.classify(p).label == p.parent.name, paths, 2)
+    return 100 * sum(right) / len(paths)
+
+
+def main(traps, work):
+    if not (names := work / "names").exists():
+        foveate.distill(classes=sorted(p.name for p in (traps / "train").iterdir()), out=names)
+    foveate.sort(names, traps / "train", work / "sorted")
+    found, about = items.of_sorted(work / "sorted", work)
+    for count in ANSWERS:
+        for answer in (reviewed, at_random):
+            shutil.rmtree(photos := work / f"{answer.__name__}-{count}", ignore_errors=True)
+            given = answer(found, about.labels, photos, count)
+            wrong = sum(given.get(i.key, i.path.parent.name) != i.path.parent.name for i in found)
+            foveate.train(photos, model := photos.with_suffix(".model"))
+            facts = f"{len(given)} pictures, {wrong} wrong, {len(set(given.values()))} classes"
+            print(f"{photos.name}: {facts}: {top1(model, traps / 'test'):.1f}", flush=True)
+    foveate.train(traps, work / "all.model")
+    print(f"all: {top1(work / 'all.model', traps / 'test'):.1f}")
+    print(f"names alone: {top1(names, traps / 'test'):.1f}")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
