@@ -63,7 +63,7 @@ def test_a_new_class_is_uncertain_until_a_refit_learns_it(again, read, bundle, t
     assert len(read) == 6
     report = again()
     assert len(read) == len(set(read)) == 10
-    assert "points better than the old one" in report and "Pictures: 10 new." in report
+    assert "is better than the old one" in report and "Pictures: 10 new." in report
 
     out = shutil.copytree(bundle, tmp_path / "bundle")
     foveate.quantize(tmp_path / "model", None, out, max_drop=LENIENT)

@@ -14,7 +14,8 @@ from foveate.edge.records import MIN_CONFIDENCE
 from foveate.models.edge_preset.ridge import Rows
 from foveate.models.grouping import FOLDS
 
-FALSE_ALARMS = 0.045  # of held-out pictures that would have been named
+# Of held-out pictures, so many may be uncertain in all, or so many more than are anyway.
+UNCERTAIN_SHARE, LEAST_ALARMS = 0.08, 0.02
 SHARPNESS = 6.0  # logits for each standard deviation of likeness
 LEAST_SPREAD = 0.02  # of likeness, so that noise never makes a picture unfamiliar
 FAMILIAR = 30.0
@@ -72,11 +73,17 @@ class Familiarity(nn.Module):
     @torch.no_grad()
     def calibrate(self, likeness: Tensor, logits: Tensor) -> None:
         """On held-out pictures of the classes, one look at each."""
-        is_named = logits.softmax(1).amax(1) >= MIN_CONFIDENCE
-        named = (likeness[is_named] if is_named.sum() >= 1 / FALSE_ALARMS else likeness).sort()[0]
-        spread = likeness.std(correction=0).clamp(min=LEAST_SPREAD)
+        confidence, spread = (
+            logits.softmax(1).amax(1),
+            likeness.std(correction=0).clamp(min=LEAST_SPREAD),
+        )
+        unsure = (confidence < MIN_CONFIDENCE).float().mean()
         # A few pictures that are all alike say little of how far the next may stray.
-        least = torch.minimum(named[int(FALSE_ALARMS * len(named))], named.median() - spread)
+        lines = likeness.median() - spread * torch.linspace(1, 6, 101).to(spread)
+        kept = confidence * (SHARPNESS * (likeness - lines[:, None]) / spread).sigmoid()
+        allowed = (unsure + LEAST_ALARMS).clamp(min=UNCERTAIN_SHARE)
+        too_strict = int(((kept < MIN_CONFIDENCE).float().mean(1) > allowed).sum())
+        least = lines[min(too_strict, len(lines) - 1)]
         self.gain, self.offset = SHARPNESS / spread, -SHARPNESS * least / spread
 
     def recalibrate(self, familiarities: Tensor, logits: Tensor) -> None:

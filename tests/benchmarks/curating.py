@@ -1,7 +1,7 @@
 """Measures `sort` and refits through their commands.
 
 curating.py bursts MODEL TEST WORK        `sort` beside `classify`, on class folders
-curating.py unfamiliar BUNDLE TEST WORK   TEST also has classes that the model lacks
+curating.py unfamiliar CHECKPOINT BUNDLE DATA WORK
 curating.py refit CHECKPOINT BUNDLE PHOTOS MORE WORK    MORE has class folders of other pictures
 curating.py speed MODEL PHOTOS WORK       on 12-megapixel copies
 curating.py memory MODEL PHOTOS WORK
@@ -62,14 +62,20 @@ def bursts(model, test, work):
         )
 
 
-def unfamiliar(bundle, test, work):
-    labels = json.loads((bundle / "manifest.json").read_bytes())["labels"]
-    for name, rows in both_ways(bundle, test, work).items():
-        for is_known in (False, True):
-            own = [(row, truth) for row, truth in rows if (truth in labels) == is_known]
-            unsure = np.mean([row["state"] == "uncertain" for row, _ in own])
-            right = np.mean([row["label"] == truth for row, truth in own])
-            print(f"{name}, {len(own)} known={is_known}: {unsure:.1%} uncertain, top-1 {right:.1%}")
+def unfamiliar(checkpoint, bundle, data, work):
+    """Each time a refit drops five classes, so that no classifier or prototype has met them."""
+    classes = sorted(folder.name for folder in (data / "train").iterdir())
+    for seed in range(5):
+        unknown, here = random.Random(seed).sample(classes, 5), work / str(seed)
+        (here / "photos").mkdir(parents=True)
+        for name in set(classes) - set(unknown):
+            (here / "photos" / name).symlink_to(data / "train" / name)
+        command("train", here / "photos", "--from", checkpoint, "--out", here / "model")
+        command("quantize", here / "model", "--out", shutil.copytree(bundle, here / "bundle"))
+        for name, rows in both_ways(here / "bundle", data / "test", here).items():
+            unsure = np.array([row["state"] == "uncertain" for row, _ in rows])
+            new = np.array([truth in unknown for _, truth in rows])
+            print(f"{name}: {unsure[new].mean():.1%} of new, {unsure[~new].mean():.1%} of known")
 
 
 def refit(checkpoint, bundle, photos, more, work):

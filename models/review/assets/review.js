@@ -39,7 +39,7 @@ function tile(picture) {
 
 function showPictures() {
   const count = state.pictures.length;
-  byId("pictures").style.setProperty("--tile", `${count <= 2 ? 440 : count <= 6 ? 300 : count <= 12 ? 220 : 150}px`);
+  byId("pictures").style.setProperty("--tile", `${count <= 2 ? 440 : count <= 3 ? 300 : count <= 8 ? 220 : count <= 18 ? 150 : 110}px`);
   byId("pictures").replaceChildren(...state.pictures.map(tile));
 }
 
