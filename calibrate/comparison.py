@@ -21,9 +21,10 @@ def _verdict(judged: Judgement, before: np.ndarray) -> str:
             "have too few, or have all of theirs from one burst, video or place."
         )
     lead = judged.top1(judged.right.astype(float) - before)
-    better = f"{'better' if lead.points > 0 else 'worse'} than"
+    better = "better than" if lead.points > 0 else "worse than"
     said = "as accurate, within noise, as" if lead.is_noise else better
-    return f"Verdict: the new model is {said} the old one ({lead.points:+.1f} ± {lead.interval:.1f} points)."
+    points = f"{lead.points:+.1f} ± {lead.interval:.1f} points"
+    return f"Verdict: the new model is {said} the old one ({points})."
 
 
 def write_comparison(outcome: Outcome, request: Request, folder: Path) -> str:

@@ -202,6 +202,14 @@ def test_unsure_frames_follow_their_burst_and_sure_ones_do_not():
     assert answers([0.1, 0.2, 0.05])[0] == pytest.approx([0.1, 0.2, 0.05], abs=1e-3)
 
 
+def test_an_animal_that_stands_still_is_not_called_empty():
+    def emptiness(chances):
+        still = pooling.Sighting(Look(np.array(chances), np.zeros(1)), None, 0.2)
+        return pooling.pooled([still] * 3, 0)[0].probabilities[0]
+
+    assert emptiness([0.02, 0.98]) < 0.5 < emptiness([0.3, 0.7])
+
+
 def test_a_killed_run_resumes(cli, bundle, tmp_path):
     card, out = write_colours(tmp_path / "card", 100, seed=5), tmp_path / "out"
     command = [sys.executable, "-m", "foveate", "sort", bundle, card, "--out", out]

@@ -11,7 +11,7 @@ from foveate.models.grouping import BURST_GAP_S, THUMBNAIL, components, textures
 
 LONGEST = 60  # frames; a longer run is cut into equal parts
 # Correlations of fine texture: where capture times agree, and where there are none.
-ALIKE_IN_TIME, ALIKE = 0.2, 0.35
+ALIKE_IN_TIME, ALIKE = 0.2, 0.5
 SAME_LIGHT = 0.1  # within this of both frames' best matches. One site has many bursts
 
 

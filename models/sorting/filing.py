@@ -38,7 +38,8 @@ def _file(journal: Journal, entry: Entry, links: bool) -> None:
         journal.save(entry)
     folder, old = journal.folder / escaped(entry.state or ""), entry.place and path(entry.place)
     # A copy that is gone was moved or deleted by its owner.
-    if (old.parent == folder or not os.path.lexists(old)) if old else not entry.source(folder):
+    is_gone = not (os.path.lexists(old) if old else entry.source(journal.folder))
+    if is_gone or (old and old.parent == folder):
         return
     new = free_name(folder, entry.original.name)
     entry.next_place = os.fsencode(new.relative_to(journal.folder))

@@ -7,10 +7,12 @@ import numpy as np
 
 from foveate.models.sorting.looking import Look
 
-# A frame's log-odds of showing something add its change, beyond the even one, to the model's.
+# A frame's log-odds of showing something come from its change, and in part from the model's own.
 EVEN_STRENGTH, CHANGE_WEIGHT, MODEL_WEIGHT, SUREST = 1.8, 3.0, 0.3, 5.0
+# An animal may stand still, so no lack of change overrules a model that is surer than this.
+STILLEST, CONVINCED = -2.0, 2.0
 ROUNDS, STRAY_SHARE = 8, 0.02  # of expectation-maximisation; of a burst that is of another class
-AGREEMENT = 0.2
+AGREEMENT = 0.2  # how far that may raise the confidence
 TINY = 1e-4
 
 
@@ -40,7 +42,8 @@ def _presence(looks: list[_Parts], strength: float | None) -> float:
     if strength is None:
         return presence
     said = np.clip(np.log((presence + TINY) / (1 + TINY - presence)), -SUREST, SUREST)
-    return 1 / (1 + np.exp(-MODEL_WEIGHT * said - CHANGE_WEIGHT * (strength - EVEN_STRENGTH)))
+    moved = max(CHANGE_WEIGHT * (strength - EVEN_STRENGTH), STILLEST)
+    return 1 / (1 + np.exp(-(moved + MODEL_WEIGHT * said + max(said - CONVINCED, 0))))
 
 
 def _shared(chances: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from foveate.models.review import items
 from foveate.models.review.corrections import Corrections
 from foveate.models.review.ranking import Ranking
 
-ANSWERS = 100, 50, 25
+ANSWERS = 100, 30
 
 
 def reviewed(found, labels, out, count):
