@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import torch
+from onnxscript import optimizer
 from timm.layers import LayerScale
 from timm.models.convnext import ConvNeXtBlock
 from timm.models.vision_transformer import VisionTransformer
@@ -163,23 +164,31 @@ def export(
     )
 
 
+def _folded(traced: onnx.ModelProto) -> onnx.ModelProto:
+    """The tracer computes shapes as it runs, and TensorRT needs them as constants."""
+    optimizer.fold_constants(traced, onnx_shape_inference=True, should_fold=lambda node: True)
+    return optimizer.optimize(traced)
+
+
 def _write(model: StepModel, graph: str, case: Case, path: Path) -> None:
     example, outputs = case
     for chatty in ("torch.onnx", "onnx_ir", "onnxscript"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
+    # Dynamo takes seconds over the smallest graph, and a refit has up to ten. Tracing does not.
+    is_traced = is_refittable(model) and not graph.endswith(ENCODER)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
             StepGraph(model, graph, list(example)).eval(),
             tuple(torch.tensor(value) for value in example.values()),
+            path if is_traced else None,
             input_names=list(example),
             output_names=[f"next_{name}" if name in example else name for name in outputs],
             opset_version=OPSET,
-            dynamo=True,
+            dynamo=not is_traced,
             verbose=False,
         )
-    assert program is not None
-    written = program.model_proto
+    written = program.model_proto if program else _folded(onnx.load(path))
     written.ir_version = IR_VERSION
     for part in (
         written.graph,

@@ -43,7 +43,9 @@ class Detector(nn.Module):
 
 def cell_centres(rows: int, columns: int, like: Tensor) -> Tensor:
     """[2, cells]"""
-    return torch.cartesian_prod(centres(rows, like), centres(columns, like)).flip(1).T
+    return torch.stack(
+        torch.meshgrid(centres(columns, like), centres(rows, like), indexing="xy")
+    ).flatten(1)
 
 
 def cell_targets(

@@ -141,4 +141,4 @@ def memory(model, photos, work):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*map(Path, sys.argv[2:]))
+    globals()[sys.argv[1]](*(Path(name).absolute() for name in sys.argv[2:]))
