@@ -63,7 +63,7 @@ def test_bad_input_gets_one_line(cli, bundle, tmp_path, arguments, words):
 @pytest.mark.parametrize(
     ("pattern", "change", "words"),
     [
-        ("encode*", lambda content: content[:-9], "fails its checksum"),
+        ("encode.*", lambda content: content[:-9], "fails its checksum"),
         ("manifest.json", lambda content: content[:200], "is damaged"),
         ("manifest.json", lambda _: b'{"foveate_format": 99}', "Upgrade foveate"),
         ("manifest.json", lambda content: content.replace(b'"head1.', b'"../head1.'), "is damaged"),

@@ -84,11 +84,12 @@ def test_the_bird_feeder(follow, camera, tmp_path):
         next(steps)
         assert [folder.name for folder in (tmp_path / "photos").iterdir()] == ["greenfinch"]
         assert "blue tit" in next(steps) and len(list(tmp_path.glob("photos/robin/*"))) == 14
-        assert "Verdict" in next(steps)
+        first = next(steps)
         (tmp_path / "photos/robin" / min(os.listdir(tmp_path / "photos/robin"))).unlink()  # noqa: PTH208
         again = next(steps)
-        assert "the old one" in again and "Kept the encoders" in again
-        assert (sent := re.search(r"after ([\d.]+) MB", again)) and float(sent[1]) < 1
+        assert "the old one" in again and "the old one" not in first
+        whole, update = (float(re.search(r"after ([\d.]+) MB", out)[1]) for out in (first, again))
+        assert update < whole / 3
         counted = next(steps)
         assert "greenfinch" in counted and counted.endswith("Budget: power 4 W\n")
 

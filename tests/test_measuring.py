@@ -9,6 +9,7 @@ import foveate
 from foveate.calibrate import evaluation, export
 from foveate.calibrate.photos import sample_photos
 from foveate.edge.images import read_image
+from foveate.edge.runtime.backends import replay
 from foveate.edge.runtime.backends.ort import OrtGraph
 from foveate.models import checkpoint as checkpoints
 from foveate.models import curves, labelling
@@ -21,10 +22,12 @@ def test_the_export_check_catches_a_wrong_graph(bundle, checkpoint):
     model = checkpoints.load(checkpoint).model
     examples = graph_inputs(torch_steps(model), sample_photos())["head1"]
     graph = OrtGraph(bundle / "head1.float.onnx")
-    export.check("head1", graph, TorchBackend(model), examples)
+    export.check("head1", graph, replay.record(TorchBackend(model), {"head1": examples})["head1"])
     model.fusion.log_sharpness.data += 0.1
     with pytest.raises(foveate.FoveateError, match="differs from torch in logits"):
-        export.check("head1", graph, TorchBackend(model), examples)
+        export.check(
+            "head1", graph, replay.record(TorchBackend(model), {"head1": examples})["head1"]
+        )
 
 
 def test_sequential_and_simulated_exits_agree_with_classify(bundle, photos):

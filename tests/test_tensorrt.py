@@ -78,8 +78,8 @@ def test_state_stays_on_the_gpu_and_memory_is_reused_and_freed(install, jetson_b
     recognizer.classify(photos / "TEST/2/0.png", tau=1)
     before = gpu.launches, gpu.downloaded, len(gpu.memory)
     recognizer.classify(photos / "TEST/2/1.png", tau=1)
-    floats = 5 * (3 + 1) + 4 * 3  # logits and stop at each step, and four aims
-    assert (gpu.launches, gpu.downloaded) == (before[0] + 9, before[1] + 4 * floats)
+    floats = 5 * (3 + 2) + 4 * 3  # logits, stop and familiarity at each step, and four aims
+    assert (gpu.launches, gpu.downloaded) == (before[0] + 14, before[1] + 4 * floats)
     assert len(gpu.memory) == before[2]
     del recognizer
     gc.collect()
@@ -106,7 +106,7 @@ def test_the_service_uses_engines_that_the_deploying_user_built(
     monkeypatch.setenv("FOVEATE_SHARED_CACHE", str(cache_folder()))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "service"))
     foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
-    assert len(trt.builds) == 6
+    assert len(trt.builds) == 8
 
 
 def test_a_step_that_cannot_be_captured_still_runs(install, jetson_bundle, photos):
@@ -146,7 +146,7 @@ def test_a_stale_engine_is_rebuilt_once_with_the_reason(install, jetson_bundle, 
         path.write_bytes(path.read_bytes()[: {"truncated": -9, "emptied": 0}.get(fault)])
     load(), load()
     reason = {"version": "with TensorRT 10.3.0", "gpu": "for Orin", "emptied": "is damaged"}
-    assert len(trt.builds) == warnings.text.count(reason.get(fault, fault)) == 6
+    assert len(trt.builds) == warnings.text.count(reason.get(fault, fault)) == 8
 
 
 def test_a_wrong_engine_falls_to_a_safer_precision_or_fails(install, jetson_bundle, warnings):

@@ -9,8 +9,11 @@ from synthetic import write_video
 import foveate
 from foveate import FoveateError, api
 from foveate.edge.images import read_image
+from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.sources.video import Video
+from foveate.models.backend import torch_recognizer
 from foveate.models.words import vocabulary
+from foveate.models.words.building import from_words
 
 CLIPS = "fall", "office", "pedestrian", "traffic"
 
@@ -55,6 +58,13 @@ def test_common_names_what_it_knows_and_nothing_else():
     pictures = data.chelsea(), data.astronaut(), data.grass()[..., None].repeat(3, 2)
     assert [common.classify(picture).label for picture in pictures] == ["cat", "person", "none"]
     assert set(common.precisions.values()) == {"int8-dynamic"}
+
+
+def test_an_animal_that_was_not_named_is_uncertain():
+    deer = torch_recognizer(from_words("deer, sparrow"), TauTable(0.75, [], ""))
+    cat = deer.classify(data.chelsea())
+    assert cat.state == "uncertain" and cat.familiarity < 0.5
+    assert foveate.load("common").classify(data.chelsea()).familiarity == pytest.approx(1)
 
 
 def test_common_finds_the_passes_of_real_cameras(shared):

@@ -41,7 +41,6 @@ def install_classifier(
 
     Gives those logits for every look, and their familiarity.
     """
-    assert heads.prototypes is not None
     logits, familiarity = folds.out_of_fold(heads.classifiers, features, own), looker.familiarity
     shown = ~wanted["is_empty"]
     judged = shown if heads.presences else torch.ones_like(shown)  # it tells what is empty too

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from foveate.edge.progress import track
 from foveate.models.cache import Cache, Columns, Table, span
+from foveate.models.edge_preset.familiarity import Prototypes
 from foveate.models.edge_preset.model import Looker
 from foveate.models.edge_preset.ridge import PENALTIES, PRESENCE_PENALTIES, Ridge, Rows, fit_ridge
 from foveate.models.grouping import FOLDS
@@ -77,7 +78,7 @@ class Heads(NamedTuple):
 
     classifiers: Sequence[nn.Linear]  # none where the encoder keeps its own
     presences: Sequence[nn.Linear]
-    prototypes: Tensor | None  # as `Familiarity.fit` gives them
+    prototypes: Sequence[Prototypes]
 
 
 class Looks(NamedTuple):
@@ -86,7 +87,7 @@ class Looks(NamedTuple):
     table: Table
     classifiers: list[Ridge]
     presences: list[Ridge]
-    prototypes: Tensor | None
+    prototypes: list[Prototypes]
     version: str
 
     @property
@@ -114,11 +115,11 @@ def fit_heads(
         PRESENCE_PENALTIES,
     )
     if looker.keeps_classifier:
-        return Looks(tables[0], [], presences, None, version)
+        return Looks(tables[0], [], presences, [], version)
     classifiers, _ = fit_classifiers(
         targets, f"Teaching the {name} the classes", tables, parts, targets.classes, by_class
     )
-    prototypes = looker.familiarity.fit(stream(targets, tables, by_class, FINAL))
+    prototypes = looker.familiarity.fit(lambda: stream(targets, tables, by_class, FINAL))
     return Looks(tables[0], classifiers, presences, prototypes, version)
 
 

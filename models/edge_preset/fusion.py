@@ -21,7 +21,7 @@ class Evidence(NamedTuple):
     total: Tensor  # the weighted sum of the looks' log-probabilities
     weight: Tensor
     signs: Tensor  # the glance's occupancy and presence, then the crops' highest and mean presence
-    familiar: Tensor  # the weighted sum of the crops' familiarity, and its weight
+    familiar: Tensor  # the logit of the glance's familiarity, and then the crops' highest
 
 
 class Fused(NamedTuple):
@@ -65,8 +65,8 @@ class Fusion(nn.Module):
         cues = F.pad(torch.cat([certainty(log_chances), occupancy], 1), (0, PLACE_CUES + 1))
         weight = self.glance_gate(cues).exp()
         signs = torch.cat([occupancy, presence], 1)
-        evidence = Evidence(weight * log_chances, weight, signs, 0 * signs)
-        return self._fused(0, evidence, cues, 0 * weight, tokens[:, -1:])
+        evidence = Evidence(weight * log_chances, weight, signs, tokens[:, -1:])
+        return self._fused(0, evidence, cues, 0 * weight)
 
     def add(
         self, step: int, before: Evidence, tokens: Tensor, detail: Tensor | None, place: Tensor
@@ -82,11 +82,11 @@ class Fusion(nn.Module):
         signs = torch.cat([torch.maximum(highest, presence), mean + (presence - mean) / step], 1)
         earlier = (before.total / before.weight).softmax(1)
         agreement = (earlier * log_chances.exp()).sum(1, keepdim=True)
-        familiar = before.familiar + weight * F.pad(tokens[:, -1:], (0, 1), value=1.0)
+        familiar = torch.maximum(before.familiar, tokens[:, -1:]) if step > 1 else tokens[:, -1:]
         after = Evidence(
             before.total + weight * log_chances, before.weight + weight, signs, familiar
         )
-        return self._fused(step, after, cues, agreement, familiar[:, :1] / familiar[:, 1:])
+        return self._fused(step, after, cues, agreement)
 
     def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's log-probability given that there is a subject, and the presence as a cue."""
@@ -94,9 +94,7 @@ class Fusion(nn.Module):
         presence = 2 * tokens[:, -2:-1].clamp(0, 1)
         return (chances + LEAST_PROBABILITY / chances.shape[1]).log(), presence
 
-    def _fused(
-        self, step: int, evidence: Evidence, look: Tensor, agreement: Tensor, familiar: Tensor
-    ) -> Fused:
+    def _fused(self, step: int, evidence: Evidence, look: Tensor, agreement: Tensor) -> Fused:
         # The added weight is a look that says nothing, and keeps weak evidence from seeming sure.
         logits = evidence.total * (self.log_sharpness[step].exp() / (evidence.weight + 0.25))
         logits = (logits - RULED_OUT * self.is_empty).log_softmax(1)
@@ -105,7 +103,7 @@ class Fusion(nn.Module):
             occupied = head(evidence.signs) + self.occupied_bias[step]
             named = (logits - F.softplus(-occupied)) * (1 - self.is_empty)
             logits = named - F.softplus(occupied) * self.is_empty
-        chances = logits.exp()
+        chances, familiar = logits.exp(), evidence.familiar
         # Doubt that leans towards a rare class is worth more looks.
         doubt = ((chances * (1 - chances) * self.rarity).sum(1, keepdim=True) + 1e-6).sqrt()
         # The glance is a poor judge of what is unfamiliar, so it leaves close calls to a fixation.

@@ -165,7 +165,7 @@ class EdgeModel(Refittable):
         with torch.autocast(base.device.type, enabled=False):
             cells = [(self.glancer.rows * self.glancer.columns,)] * len(Places._fields)
             total, weight, signs, familiar, *places = unpack(
-                state, [(len(self.spec.labels),), (1,), (SIGNS,), (2,), *cells]
+                state, [(len(self.spec.labels),), (1,), (SIGNS,), (1,), *cells]
             )
             after, cues = self.visit(Places(*places), box, base)
             detail = None if detail is None else detail.float()

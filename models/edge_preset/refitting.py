@@ -103,7 +103,7 @@ def _heads(
     if by_presence:
         seen = folds.rows_of(known, own, by_presence, FINAL)
         presences = fit_without_each_fold(seen, parts, PRESENCE_PENALTIES[0])
-    prototypes = looker.familiarity.fit([rows])
+    prototypes = looker.familiarity.fit(lambda: [rows])
     return Heads(fit_without_each_fold(rows, parts, penalty), presences, prototypes)
 
 

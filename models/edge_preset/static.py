@@ -127,13 +127,14 @@ def fit_static(surveyed: Survey, targets: Targets) -> Static:
     def views(known: Columns, fit: int) -> tuple[Tensor, Tensor, Tensor]:
         return by_class(known | {"static": known["features"][:, fit]}, fit)
 
-    layers, prototypes = list[Ridge](), None
+    layers, prototypes = list[Ridge](), []
     if not model.reader.keeps_classifier:
         doing = "Fitting the static network"
         layers, _ = folds.fit_classifiers(
             targets, doing, tables, model.parts, targets.classes, views
         )
-        prototypes = model.reader.familiarity.fit(folds.stream(targets, tables, views, folds.FINAL))
+        stream = partial(folds.stream, targets, tables, views, folds.FINAL)
+        prototypes = model.reader.familiarity.fit(stream)
     known = concatenate(
         [targets.chunk(n) | own_features(surveyed, cache, n) for n in targets.scored_chunks]
     )

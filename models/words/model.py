@@ -76,19 +76,19 @@ class WordsModel(StepModel):
         together = [alone[:, members].sum(1, keepdim=True) for members in spec.groups.values()]
         self.register_buffer("groups", torch.cat([alone, *together], 1), persistent=False)
 
-    def zero_shot(self, embeddings: Tensor) -> Tensor:
-        """Each class's probability: the weighted sum over its phrases."""
-        sums = (F.normalize(embeddings) @ self.phrases.T).softmax(1) @ self.classes
-        return sums / sums.sum(1, keepdim=True)
+    def read(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's probability, which is the weighted sum over its phrases.
 
-    def familiarity(self, embeddings: Tensor) -> Tensor:
-        """The probability that it shows one of the classes, and not a stranger of their kind."""
-        chances, weights = (
-            (F.normalize(embeddings) @ self.phrases.T).softmax(1),
-            self.classes.sum(1),
-        )
-        own, strange = (chances @ w[:, None] for w in (weights, STRANGER_WEIGHT * (weights == 0)))
-        return own / (own + strange)
+        And the familiarity: the probability of any class, and not of a stranger of their kind.
+        """
+        chances = (F.normalize(embeddings) @ self.phrases.T).softmax(1)
+        sums, is_stranger = chances @ self.classes, self.classes.sum(1) == 0
+        own = sums.sum(1, keepdim=True)
+        strange = STRANGER_WEIGHT * (chances * is_stranger).sum(1, keepdim=True)
+        return sums / own, own / (own + strange)
+
+    def zero_shot(self, embeddings: Tensor) -> Tensor:
+        return self.read(embeddings)[0]
 
     def certainty(self, probabilities: Tensor) -> Tensor:
         """Doubt within a group counts for half, since it does not lose the visit."""
@@ -134,7 +134,8 @@ class WordsModel(StepModel):
         detail: Tensor | None = None,
     ) -> Step:
         """The fixations' log-probabilities are averaged. The glance's, being weaker, are not."""
-        seen = (self.zero_shot(tokens) + LEAST_PROBABILITY).log(), self.familiarity(tokens)
+        probabilities, familiarity = self.read(tokens)
+        seen = (probabilities + LEAST_PROBABILITY).log(), familiarity
         mean = (state := state + torch.cat(seen, 1)) / (index + 1)
         logits, familiarity = mean[:, :-1], mean[:, -1:]
         stop = _logit(self.certainty(logits.softmax(1)) * familiarity) + PATIENCE * index

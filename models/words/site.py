@@ -38,15 +38,11 @@ def read(model: WordsModel, sightings: list[Sighting]) -> Lessons:
     subjects = torch.tensor([numbers[sighting.subject] for sighting in sightings])
     with torch.autocast("cpu", enabled=machine.has_bfloat16()):
         embeddings = read_all(model.focus, pictures, geometry.crop_size, "Labelling")
-    own, same = (
-        (model.zero_shot(embeddings) + LEAST_PROBABILITY).log(),
-        subjects[:, None] == subjects,
-    )
+    probabilities, familiarity = model.read(embeddings)
+    own, same = (probabilities + LEAST_PROBABILITY).log(), subjects[:, None] == subjects
     logits = own.lerp(same.float() @ own / same.sum(1, keepdim=True), TRACK_WEIGHT)
     logits[:, -1] += SCENERY_PRIOR * torch.tensor([s.is_scenery for s in sightings])
-    probabilities = (logits * model.familiarity(embeddings)).softmax(
-        1
-    )  # a stranger settles nothing
+    probabilities = (logits * familiarity).softmax(1)  # so that a stranger settles no glance
     features = read_all(model.glancer, pictures, geometry.glance_size[0], "Glancing")
     return Lessons(pictures, subjects, embeddings, probabilities, features)
 
