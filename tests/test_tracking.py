@@ -235,6 +235,17 @@ def test_any_footage_gives_boxes_within_the_frame_and_visits_that_run_forwards(s
     assert len({visit.id for visit in seen.visits}) == len(seen.visits)
 
 
+class Unfamiliar(ColourReader):
+    labels = ("robin", "wren", "crow", "jay")
+
+    def run(self, graph, inputs):
+        return super().run(graph, inputs) | {"familiarity": np.float32([[0.1]])}
+
+
+def test_a_visitor_of_no_class_is_an_uncertain_visit_even_with_no_empty_class():
+    assert watch(lambda t: shot(t, walker(t)), 10, model=Unfamiliar()).labels == ["uncertain"]
+
+
 def test_a_later_glance_with_no_fixation_takes_no_name_away():
     def film(s):
         side = path(s, (2, 24), (3, 90))
