@@ -244,6 +244,9 @@ class Unfamiliar(ColourReader):
 
 def test_a_visitor_of_no_class_is_an_uncertain_visit_even_with_no_empty_class():
     assert watch(lambda t: shot(t, walker(t)), 10, model=Unfamiliar()).labels == ["uncertain"]
+    stops = (2, -30), (4, 150), (24, 150), (26, 330)
+    (visit,) = watch(lambda t: shot(t, (RED, path(t, *stops))), 30, 10, Unfamiliar()).visits
+    assert visit.duration_s > 22  # standing still, it is not taken for gone
 
 
 def test_a_later_glance_with_no_fixation_takes_no_name_away():

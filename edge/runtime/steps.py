@@ -94,11 +94,16 @@ class Belief:
         return float(self.outputs["familiarity"].item()) if "familiarity" in self.outputs else 1.0
 
     @cached_property
-    def probabilities(self) -> np.ndarray:
-        """They add up to the familiarity."""
+    def softmax(self) -> np.ndarray:
+        """Each class's probability, given that the subject is of one of them."""
         logits = self.outputs["logits"][0]
         weights = np.exp(logits - logits.max())
-        return weights * (self.familiarity / weights.sum())
+        return weights / weights.sum()
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """They add up to the familiarity."""
+        return self.familiarity * self.softmax
 
     @property
     def aim(self) -> Aim:

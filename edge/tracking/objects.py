@@ -168,16 +168,19 @@ class Objects:
         if one.is_nothing and not track.has_come:  # the same branch is not to be paid for twice
             self._motion.absorb(track.region, restless=True)
             if answer.scales:
-                self._nuisances.append((track.region, answer.belief.history()[0].probabilities))
+                self._nuisances.append((track.region, answer.belief.history()[0].softmax))
 
     def _conclude_check(self, one: TrackedObject, answer: Answer) -> None:
         assert one.name and one.answer
-        track, probabilities, one.presence.check = one.track, answer.belief.probabilities, None
-        found = self._naming(probabilities)
+        track, found, one.presence.check = (
+            one.track,
+            self._naming(answer.belief.probabilities),
+            None,
+        )
         if not track.is_visible:
             track.is_resident = found.label == one.name.label and found.confidence > SURE
             one.presence.was_background |= track.is_resident
-        elif probabilities[one.answer.belief.probabilities.argmax()] < ABSENT:
+        elif answer.belief.softmax[one.answer.belief.softmax.argmax()] < ABSENT:
             is_sure = found.label == NOTHING.label or not self._naming.knows_empty
             if is_sure and answer.scales and track.last_s - track.stirred_s >= STILL_S:
                 self._motion.absorb(track.region, restless=False)

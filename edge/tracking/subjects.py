@@ -80,7 +80,7 @@ class Subject:
 
     def record(self, answer: Answer, is_settled: bool) -> None:
         if self.progress is None:
-            glance = answer.belief.probabilities
+            glance = answer.belief.softmax
             overlaps = (np.minimum(glance, other).sum() for other in self.familiar)
             self.is_familiar = max(overlaps, default=0) > SAME_GLANCE
         elif self.moves:

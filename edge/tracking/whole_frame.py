@@ -71,7 +71,7 @@ class Scene:
             earlier = self.subject.answer
             self.look(frame, background)
             if earlier and earlier.scales:
-                self.subject.familiar = [earlier.belief.history()[0].probabilities]
+                self.subject.familiar = [earlier.belief.history()[0].softmax]
 
 
 @dataclass

@@ -91,6 +91,8 @@ def of_sorted(folder: Path, scratch: Path) -> tuple[list[Item], About]:
                         entry.shares,
                     )
                 )
+    if not items:
+        raise FoveateError(f"The files of {folder} are gone, and so are their originals.")
     return items, about
 
 

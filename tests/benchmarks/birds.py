@@ -68,7 +68,8 @@ for number, index in enumerate(rng.choice(len(birds), clips, replace=False)):
     found = labels(
         grounds[rng.integers(len(grounds))], *cut_out(data / "cub20" / path, *map(int, box)), flies
     )
-    outcome = "several" if len(found) > 1 else "right" if found == [truth] else "wrong"
+    named = {truth: "right", "uncertain": "uncertain"}.get("".join(found), "wrong")
+    outcome = "several" if len(found) > 1 else named
     outcomes["flies in" if flies else "appears", outcome if found else "no visit"] += 1
 right = sum(count for (_, outcome), count in outcomes.items() if outcome == "right")
 print(f"{right} of {clips} are one visit with the right name", *sorted(outcomes.items()), sep="\n")
