@@ -66,11 +66,14 @@ def load_any(
         raise FoveateError(f"Only a bundle has precisions to choose from, and {model} is none.")
     library.require_train_extra("Running a checkpoint")
     from foveate.calibrate.torch_trt import compiled_recognizer
-    from foveate.models import checkpoint
+    from foveate.models import checkpoint, machine
     from foveate.models.backend import torch_recognizer
 
     loaded = checkpoint.load(folder)
-    return compiled_recognizer(loaded) if compiled else torch_recognizer(*loaded)
+    if compiled:
+        return compiled_recognizer(loaded)
+    device = "cpu" if check_backend(backend) == "cpu" else machine.best_device()
+    return torch_recognizer(loaded.model.to(device), loaded.table)
 
 
 def evaluate(

@@ -4,22 +4,19 @@ import math
 import os
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader
 
 from foveate.edge.images import Image, read_image
 from foveate.edge.runtime.geometry import Geometry, resize
 from foveate.models.cache import Cache
-from foveate.models.folders import Sample
 from foveate.models.rollout import DeviceFrames
 
 LARGEST_SHORT_SIDE = 720
-MOST_WORKERS = 8
+MOST_READERS = 8
 
 
 class Augmentation(NamedTuple):
@@ -35,20 +32,6 @@ class Augmentation(NamedTuple):
         y, x = chance.randint(0, height - rows), chance.randint(0, width - columns)
         window = frame[y : y + rows, x : x + columns]
         return window[:, ::-1] if self.flip and chance.random() < 0.5 else window
-
-
-@dataclass(frozen=True)
-class _Windows(torch.utils.data.Dataset):
-    samples: list[Sample]
-    geometry: Geometry
-    augmentation: Augmentation
-    size: tuple[int, int]
-    seed: str
-
-    def __getitem__(self, row: int) -> tuple[int, np.ndarray, Tensor]:
-        chance = random.Random(f"{self.seed}/{row}")
-        window = self.augmentation.window(read_image(self.samples[row].path), chance)
-        return row, resize(window, *self.size).copy(), torch.tensor(self.geometry.base(window))
 
 
 def batch_count(cache: Cache, batch: int) -> int:
@@ -67,15 +50,16 @@ def batches(
     rows = [[order[(start + offset) % len(order)] for offset in range(share)] for start in starts]
     side = min(cache.data.short_side, LARGEST_SHORT_SIDE)
     width, height = (round(side * n / min(geometry.glance_size)) for n in geometry.glance_size)
-    on_gpu = cache.device.type == "cuda"
-    loader = DataLoader(
-        _Windows(samples, geometry, augmentation, (width, height), seed),
-        batch_sampler=rows,
-        num_workers=min(MOST_WORKERS, os.cpu_count() or 1) if on_gpu else 0,
-        pin_memory=on_gpu,
-    )
-    for indices, frames, base in loader:
-        yield (
-            indices.tolist(),
-            DeviceFrames(frames.to(cache.device), base.to(cache.device), geometry),
-        )
+
+    def window(row: int) -> tuple[Image, tuple[float, float]]:
+        cut = augmentation.window(read_image(samples[row].path), random.Random(f"{seed}/{row}"))
+        return resize(cut, width, height), geometry.base(cut)
+
+    # Threads, since worker processes take longer to start than a GPU takes for a small epoch.
+    with ThreadPoolExecutor(min(MOST_READERS, os.cpu_count() or 1)) as readers:
+        ahead = readers.map(window, rows[0])
+        for current, following in zip(rows, [*rows[1:], []], strict=True):
+            frames, bases = zip(*ahead, strict=True)
+            ahead = readers.map(window, following)
+            stacked = torch.from_numpy(np.stack(frames)).to(cache.device)
+            yield current, DeviceFrames(stacked, torch.tensor(bases, device=cache.device), geometry)

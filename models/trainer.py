@@ -1,6 +1,7 @@
 """End-to-end training for both presets: mixed precision, several processes, and resuming."""
 
 import math
+import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from foveate.models.targets import Targets
 
 WARM_UP = 0.05
 WEIGHT_DECAY = 0.05
+SAVE_EVERY_S = 60.0  # a save can be 1 GB, and an epoch on a GPU one second
 
 
 class Schedule(NamedTuple):
@@ -66,7 +68,7 @@ class Trainer:
         version: object,
         before_epoch: Callable[[int], object] | None = None,
     ) -> None:
-        """Saves after every epoch, and goes on from there if it is run again."""
+        """Saves between epochs, and goes on from there if it is run again."""
         optimizer = self._optimizer(schedule)
         path = self.cache.entry("training", (stage, schedule, version)).with_suffix(".pt")
         done = 0
@@ -78,12 +80,15 @@ class Trainer:
             log.info("%s: resuming after epoch %d of %d", stage, done, schedule.epochs)
 
         def every_batch() -> Iterator[None]:
+            due = time.monotonic() + SAVE_EVERY_S
             for epoch in range(done, schedule.epochs):
                 if before_epoch:
                     before_epoch(epoch)
                 loss = yield from self._epoch(optimizer, schedule, epoch, stage)
-                if self.accelerator.is_main_process:
+                is_due = time.monotonic() >= due or epoch + 1 == schedule.epochs
+                if is_due and self.accelerator.is_main_process:
                     self._save(path, optimizer, epoch + 1)
+                    due = time.monotonic() + SAVE_EVERY_S
                 log.info("%s: epoch %d of %d, loss %.3f", stage, epoch + 1, schedule.epochs, loss)
 
         total = (schedule.epochs - done) * batch_count(self.cache, schedule.batch)

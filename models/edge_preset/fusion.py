@@ -14,6 +14,7 @@ LOOK_CUES = CERTAINTY_CUES + 1 + PLACE_CUES + 1
 SIGNS = 2  # that a frame is not empty
 STOP_CUES = CERTAINTY_CUES + LOOK_CUES + SIGNS + 3
 MOST_DOUBT = 0.95  # so that the lowest taus still stop at the glance
+MARGIN_SHARPNESS = 4.0  # so that a high tau does not widen the margin
 RULED_OUT, LEAST_PROBABILITY = 30.0, 1e-3  # no one look can veto a class
 
 
@@ -107,7 +108,8 @@ class Fusion(nn.Module):
         # Doubt that leans towards a rare class is worth more looks.
         doubt = ((chances * (1 - chances) * self.rarity).sum(1, keepdim=True) + 1e-6).sqrt()
         # The glance is a poor judge of what is unfamiliar, so it leaves close calls to a fixation.
-        unsure = MOST_DOUBT * doubted(familiar - GLANCE_MARGIN, logits, self.is_empty) + 1e-9
+        clear = MARGIN_SHARPNESS * (familiar - GLANCE_MARGIN)
+        unsure = MOST_DOUBT * doubted(clear, logits, self.is_empty) + 1e-9
         highest_stop = 0 * familiar + FAMILIAR if step else (1 - unsure).log() - unsure.log()
         cues = [
             certainty(logits),

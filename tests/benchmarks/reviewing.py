@@ -1,13 +1,15 @@
 """From the species' names to a trained model, by a scripted reviewer: reviewing.py TRAPS WORK
 
-One answer is one key, which gives every picture of the group its commonest true label. The
-reviewer never leaves a picture out, so the others get a wrong label.
+An answer is one key, which gives a group its commonest true label. The `hasty` reviewer does
+nothing else, so the odd pictures of a group get a wrong label. The `careful` one first clicks
+those away, as the page asks, and each click counts as an answer too.
 """
 
 import random
 import shutil
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import foveate
@@ -19,12 +21,15 @@ from foveate.models.review.ranking import Ranking
 ANSWERS = 100, 30
 
 
-def reviewed(found, labels, out, count):
+def reviewed(found, labels, out, count, clicks):
     saved = Corrections(out, labels, found)
     ranking = Ranking(found, saved.answers)
-    for _ in range(count):
-        if group := [found[index] for index in ranking.next_group()]:
-            saved.save(group, Counter(one.path.parent.name for one in group).most_common(1)[0][0])
+    while count > 0 and (group := [found[index] for index in ranking.next_group()]):
+        ((label, _),) = Counter(one.path.parent.name for one in group).most_common(1)
+        kept = [one for one in group if one.path.parent.name == label or not clicks]
+        count -= 1 + len(group) - len(kept)
+        if count >= 0:
+            saved.save(kept, label)
     return saved.answers
 
 
@@ -33,6 +38,13 @@ def at_random(found, labels, out, count):
     for one in random.Random(0).sample(found, len(found))[:count]:
         saved.save([one], one.path.parent.name)
     return saved.answers
+
+
+REVIEWERS = {
+    "hasty": partial(reviewed, clicks=False),
+    "careful": partial(reviewed, clicks=True),
+    "random": at_random,
+}
 
 
 def top1(model, test):
@@ -48,8 +60,8 @@ def main(traps, work):
     foveate.sort(names, traps / "train", work / "sorted")
     found, about = items.of_sorted(work / "sorted", work)
     for count in ANSWERS:
-        for answer in (reviewed, at_random):
-            shutil.rmtree(photos := work / f"{answer.__name__}-{count}", ignore_errors=True)
+        for name, answer in REVIEWERS.items():
+            shutil.rmtree(photos := work / f"{name}-{count}", ignore_errors=True)
             given = answer(found, about.labels, photos, count)
             wrong = sum(given.get(i.key, i.path.parent.name) != i.path.parent.name for i in found)
             foveate.train(photos, model := photos.with_suffix(".model"))
