@@ -15,7 +15,7 @@ from foveate.edge.images import Image
 from foveate.edge.loop import Loop
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.recognizer import Recognizer
-from foveate.edge.sources.frames import Frame, Pause
+from foveate.edge.sources.frames import Frame, Pace, Pause
 from foveate.edge.sources.opening import open_source
 from foveate.edge.sources.video import Video, sampled
 from foveate.edge.tracking.motion import Motion
@@ -47,10 +47,10 @@ def _loop_cost(recognizer: Recognizer, video: Path) -> VideoBenchmark:
     (timed, stopwatch), source = Stopwatch.on(recognizer), open_source(str(video), every_frame=True)
     decode, decoding_s, frames = source.next, 0.0, 0
 
-    def next_frame(not_before: float, stop: threading.Event) -> Frame | Pause | None:
+    def next_frame(pace: Pace, stop: threading.Event) -> Frame | Pause | None:
         nonlocal decoding_s, frames
         started = time.process_time()
-        frame = decode(not_before, stop) if frames < MOST_FRAMES else None
+        frame = decode(pace, stop) if frames < MOST_FRAMES else None
         decoding_s, frames = decoding_s + time.process_time() - started, frames + bool(frame)
         return frame
 

@@ -25,6 +25,7 @@ from foveate.edge.records import (
     SeenObject,
     StopReason,
 )
+from foveate.edge.runtime.geometry import pixels_of
 from foveate.edge.runtime.recognizer import Recognizer, check_tau
 from foveate.edge.runtime.steps import Belief
 from foveate.edge.sources.frames import Frame, Source
@@ -55,6 +56,7 @@ class Camera:
         self.taus = TauRange.of(recognizer.table, tau)
         self.tau = self.taus.usual
         self.refusal: StopReason | None = None  # why a fixation that it wanted was not made
+        self.stride = 1.0  # of its source's frames, the loop means to take one in so many
         self.masks: list[Mask] = []  # those that were drawn
         self._naming = Naming(recognizer.labels, recognizer.groups, self.reporting)
         run = uuid.uuid4().hex[:8]  # so that no event of another run or camera has the same id
@@ -154,7 +156,7 @@ class Camera:
             probabilities, view = answer.belief.probabilities, answer.surest
             if probabilities.max() < self.reporting.min_confidence:
                 guess = self.recognizer.labels[int(probabilities.argmax())]
-                return view.window.window(view.image), guess
+                return pixels_of(view.window.window(view.image)), guess
         return None
 
     def _events(self, watcher: Watcher, visits: Sequence[Visit]) -> list[Event]:
@@ -179,7 +181,7 @@ class Camera:
             state=self.watcher.state,
             objects=objects,
             age_ms=1000 * (time.monotonic() - frame.captured),
-            dropped=frame.number - self._number - 1,
+            dropped=max(int((frame.number - self._number) / self.stride + 1e-6) - 1, 0),
             reused=not any(one is glance for one in self._glances),
             new_fixations=self.new_fixations,
         )

@@ -29,8 +29,9 @@ EACH_CAMERAS = (
     *("source", "bundle", "tau", "reuse", "fps", "size", "rotate", "roi", "mask", "wait", "loop"),
     *("every_frame", "min_confidence", "smoothing", "gap", "ignore", "whole_frame", "backdrop"),
     *("events", "arrivals", "jsonl", "snapshots", "save_uncertain", "video"),
-    *("notify", "notify_label", "notify_cooldown"),
+    *("notify", "notify_label", "notify_cooldown", "motion_source", "hardware_decoder"),
 )
+ONE_CAMERAS = ("source", "motion_source", "name")  # never the same for several
 Flags = dict[str, object]  # each as the text that its flag would be given; None where it is off
 Each = TypeVar("Each")
 
@@ -100,7 +101,7 @@ def read_config(path: Path, names: Collection[str], switches: Collection[str] = 
             )
         if not own.get("source"):
             raise FoveateError(f'{where} has no source. Add a line such as source = "csi://0".')
-    if tables and (config.flags.get("source") or config.flags.get("name")):
+    if tables and any(map(config.flags.get, ONE_CAMERAS)):
         raise FoveateError(f"{path} has [cameras] tables, so its top needs no source or name.")
     return config
 

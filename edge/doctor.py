@@ -23,7 +23,7 @@ from foveate.edge.runtime.bundle import open_bundle
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.secrets import without_secrets
 from foveate.edge.sources.drivers import has_gstreamer
-from foveate.edge.sources.frames import Frame
+from foveate.edge.sources.frames import Frame, Pace
 from foveate.edge.sources.opening import open_source
 from foveate.edge.telemetry import power_modes
 from foveate.edge.telemetry.board import GENERIC, Board, detect, jetson_linux, usual_camera
@@ -92,7 +92,7 @@ def _running_camera(camera: CameraStatus, name: str) -> Iterator[Finding]:
 def _camera(source: str, name: str) -> Iterator[Finding]:
     patience = time.monotonic() + CAMERA_S
     with contextlib.closing(open_source(source, wait=True)) as camera:
-        while not isinstance(frame := camera.next(0, threading.Event()), Frame):
+        while not isinstance(frame := camera.next(Pace(), threading.Event()), Frame):
             if frame is None or frame.fault or time.monotonic() > patience:
                 raise FoveateError(f"{camera.name}: {(frame and frame.fault) or 'no frame came'}.")
     yield Finding(name, "{} gives {}x{}".format(camera.name, *frame.image.shape[1::-1]))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from queue import SimpleQueue
 
 from foveate.edge.camera import Camera
-from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Pause
+from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Pace, Pause
 
 CLOSING_S = 4.0
 Delivery = tuple[Camera, Frame | Pause | Exception | None]  # None at its source's end
@@ -20,7 +20,7 @@ class Feeds:
     def __init__(self, cameras: Sequence[Camera], stop: threading.Event) -> None:
         self._stop, self._news, self._is_woken = stop, threading.Condition(), False
         self._delivered: deque[Delivery] = deque()
-        self._requests = {camera: SimpleQueue[float | None]() for camera in cameras}
+        self._requests = {camera: SimpleQueue[Pace | None]() for camera in cameras}
         self._cpu_s = dict.fromkeys(cameras, 0.0)
         self._threads = [
             threading.Thread(target=self._serve, args=[camera], name="feed", daemon=True)
@@ -32,18 +32,18 @@ class Feeds:
 
     @property
     def cpu_s(self) -> float:
-        """Of the threads."""
-        return math.fsum(self._cpu_s.values())
+        """Of its threads and the sources'."""
+        return math.fsum(own + c.source.cpu.threads_s for c, own in self._cpu_s.items())
 
-    def ask(self, camera: Camera, not_before: float) -> None:
+    def ask(self, camera: Camera, pace: Pace) -> None:
         self.asked.add(camera)
-        self._requests[camera].put(not_before)
+        self._requests[camera].put(pace)
 
     def _serve(self, camera: Camera) -> None:
         try:
-            while (not_before := self._requests[camera].get()) is not None:
+            while (pace := self._requests[camera].get()) is not None:
                 try:
-                    delivery: Delivery = camera, camera.source.next(not_before, self._stop)
+                    delivery: Delivery = camera, camera.source.next(pace, self._stop)
                 except Exception as error:  # the loop's thread decides what it means
                     delivery = camera, error
                 self._cpu_s[camera] = time.thread_time()
@@ -62,7 +62,7 @@ class Feeds:
         """None when it is woken, or has waited long."""
         if self.asked and not self._threads:
             camera = self.asked.pop()
-            return camera, camera.source.next(self._requests[camera].get() or 0, self._stop)
+            return camera, camera.source.next(self._requests[camera].get() or Pace(), self._stop)
         with self._news:
             self._news.wait_for(lambda: self._delivered or self._is_woken, LONGEST_WAIT_S)
             self._is_woken = False

@@ -4,7 +4,7 @@ import copy
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,14 @@ from foveate.edge.control.instructions import Instructions
 from foveate.edge.control.plant import PowerModel
 from foveate.edge.observer import Work
 from foveate.edge.records import PowerSource
+from foveate.edge.sources.frames import Pace
 from foveate.edge.telemetry.monitor import Monitor
 from foveate.edge.telemetry.power_modes import fitting_mode
 
 LOADING_S = 0.5
 # Once power or heat has ruled for half of the last few seconds, frames are saved for a while.
 PRESSURE_S, SAVING_S = 3.0, 30.0
+KEY_FRAMES_S = 0.5  # a camera that a budget slows to this interval decodes only its key frames
 
 
 def _adaptability(camera: Camera) -> tuple[bool, bool, bool]:
@@ -43,8 +45,12 @@ class Governor:
     ) -> None:
         cameras = self._cameras = list(costs)
         self._pressure, self._saving_until = 0.0, -math.inf
+        self.results_are_read: Callable[[Camera], bool] = lambda _: True  # those of each frame
         self.instructions = Instructions(budget, configs, state_folder)
-        self._monitor = Monitor(lambda: time.process_time() + sum(c.source.cpu_s for c in cameras))
+        self.budget = self.instructions.budget()
+        self._monitor = Monitor(
+            lambda: time.process_time() + sum(c.source.cpu.processes_s for c in cameras)
+        )
         board, estimated = self._monitor.board, self._monitor.meter.source == "estimated"
         leader = max(cameras, key=_adaptability)
         power = PowerModel(board.idle_w, board.core_w * leader.recognizer.threads, known=estimated)
@@ -69,10 +75,15 @@ class Governor:
     def _active(self) -> Sequence[Camera]:
         return [camera for camera in self._cameras if camera.connection == "up"] or self._cameras
 
+    def _is_thrifty(self, camera: Camera) -> bool:
+        """Whether nothing asks for a result on the frames that tracking does not read."""
+        is_timed = self.budget.latency_ms or self.budget.deadline_ms
+        return not (camera.may_wait or is_timed or self.results_are_read(camera))
+
     def _saving_s(self, camera: Camera) -> float:
-        """Tracking reads only some frames, so the others are the first thing to do without."""
+        """Where something does ask, those frames are still the first thing to do without."""
         is_saving = time.monotonic() < self._saving_until and not camera.may_wait
-        return camera.watcher.interval_s if is_saving else 0.0
+        return camera.watcher.interval_s if is_saving or self._is_thrifty(camera) else 0.0
 
     def _period_s(self) -> float:
         return 1 / sum(1 / max(c.source.period_s, self._saving_s(c)) for c in self._active())
@@ -81,14 +92,15 @@ class Governor:
         for camera in self._cameras:
             camera.tau = camera.taus.matching(self.controller.settings.tau, self.controller.taus)
 
-    def not_before(self, camera: Camera) -> float:
-        """The earliest capture, on time.monotonic, of a frame that it may take next."""
+    def pace(self, camera: Camera) -> Pace:
         fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
-        interval_s = self.controller.settings.interval_s * self.controller.cameras
-        interval_s = max(interval_s, self._saving_s(camera))
+        slowed_s = self.controller.settings.interval_s * self.controller.cameras
+        interval_s, period_s = max(slowed_s, self._saving_s(camera)), camera.source.period_s
+        is_thrifty = self._is_thrifty(camera)
+        camera.stride = max(camera.watcher.interval_s / period_s, 1) if is_thrifty else 1
         # Half a period early, so that the nearest frame is taken, not always a later one.
-        paced = camera.captured + interval_s - camera.source.period_s / 2
-        return max(fresh_since, paced if interval_s else -math.inf)
+        paced = camera.captured + interval_s - period_s / 2 if interval_s else -math.inf
+        return Pace(max(fresh_since, paced), interval_s, slowed_s >= KEY_FRAMES_S)
 
     def record(self, effort: Effort, work: Work, is_cut_short: bool) -> None:
         controller, (interval_s, recognizing_ms, other_ms) = self.controller, effort.take()

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 
 
 class Listener:
+    def reads_results(self, camera: str) -> bool:
+        """Whether it needs a result for each frame, even for those that tracking does not read."""
+        return False
+
     def frame(self, result: FrameResult, frame: Frame) -> None:
         """The frame's image is never changed afterwards, so it may be kept."""
 

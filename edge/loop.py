@@ -23,6 +23,7 @@ from foveate.edge.masks import Mask, read_masks, save_masks
 from foveate.edge.observer import Observer, profile_each
 from foveate.edge.progress import log
 from foveate.edge.records import Event, FrameResult, Status
+from foveate.edge.runtime.geometry import pixels_of
 from foveate.edge.sources.frames import Frame, Pause
 from foveate.edge.tally import Tally, as_one_camera
 from foveate.edge.tracking.watcher import Watcher
@@ -74,7 +75,7 @@ class Loop:
     def image(self) -> Image:
         """The frame of the latest result."""
         assert self._latest is not None
-        return self._latest.image
+        return pixels_of(self._latest.image)
 
     @property
     def budget(self) -> Budget:
@@ -124,10 +125,14 @@ class Loop:
             camera.masks = masks
 
     def __iter__(self) -> Iterator[FrameResult]:
+        self._governor.results_are_read = lambda _: True
         return (news for news in self._run() if isinstance(news, FrameResult))
 
     def events(self, arrivals: bool = False) -> Iterator[Event]:
         """Runs the loop, and gives its visits and the cameras' outages."""
+        self._governor.results_are_read = lambda camera: any(
+            listener.reads_results(camera.name) for listener in self._listeners
+        )
         events = (news for news in self._run() if isinstance(news, Event))
         return (event for event in events if arrivals or event.event != "arrival")
 
@@ -137,7 +142,7 @@ class Loop:
         while self._running and not self._stop.is_set() and time.monotonic() < self._ends:
             for camera in self._running:
                 if not (camera.frame or camera in self._feeds.asked):
-                    self._feeds.ask(camera, self._governor.not_before(camera))
+                    self._feeds.ask(camera, self._governor.pace(camera))
             delivery = self._feeds.take()
             for listener in self._listeners:
                 listener.beat()

@@ -22,7 +22,7 @@ from foveate.edge.records import Event, FrameResult
 from foveate.edge.runtime.geometry import resize
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.sources.frames import Shot
-from foveate.edge.sources.playback import Playback
+from foveate.edge.sources.playback import Playback, Shots
 from foveate.edge.tracking.visits import Reporting
 
 FPS, PHASE_S = 10, 5
@@ -50,8 +50,8 @@ def _crossing(cup: Image, ground: Image, number: int) -> Image:
     return frame[:, CUP:-CUP]
 
 
-def _phase(picture: Callable[[int], Image]) -> Callable[[], list[Shot]]:
-    return lambda: [Shot(n, n / FPS, 1 / FPS, partial(picture, n)) for n in range(FPS * PHASE_S)]
+def _phase(picture: Callable[[int], Image]) -> Shots:
+    return lambda _: [Shot(n, n / FPS, 1 / FPS, partial(picture, n)) for n in range(FPS * PHASE_S)]
 
 
 def _line(second: int, results: list[FrameResult]) -> str:

@@ -39,6 +39,8 @@ class CameraSettings:
     framing: Framing | None = None
     reporting: Reporting | None = None
     outputs: Outputs | None = None  # its files and notifications; the others are for all cameras
+    motion_source: str | None = None  # the same camera's small stream
+    hardware_decoder: bool = True
 
     def over(self, usual: "CameraSettings") -> "CameraSettings":
         return replace(usual, **{name: own for name, own in vars(self).items() if own is not None})
@@ -99,7 +101,13 @@ def run(
         for name, one in each.items():  # first, so that their processes start while models load
             playing = one.fps, bool(one.loop), bool(one.every_frame), one.framing
             with about_camera(name):
-                sources[name] = open_source(str(one.source), *playing, one.wait or are_several)
+                sources[name] = open_source(
+                    str(one.source),
+                    *playing,
+                    one.wait or are_several,
+                    one.motion_source,
+                    one.hardware_decoder,
+                )
             undo.callback(sources[name].close)
         for name, one in each.items():
             with about_camera(name):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from foveate.edge.errors import ImageError
 from foveate.edge.images import Image
 from foveate.edge.progress import log, track
-from foveate.edge.runtime.geometry import Geometry, shrunk
+from foveate.edge.runtime.geometry import Geometry, pixels_of, shrunk
 from foveate.edge.sources.frames import Frame
 from foveate.edge.sources.video import Video, sampled
 from foveate.edge.tracking.tracked import TrackedObject
@@ -40,7 +40,7 @@ def sightings(path: Path, geometry: Geometry) -> Iterator[Sighting]:
 
     def shown(image: Image, one: TrackedObject) -> Image:
         assert one.box is not None
-        return geometry.show(image, geometry.window(image, one.box))[0]
+        return pixels_of(geometry.show(image, geometry.window(image, one.box))[0])
 
     for turn, shot in enumerate(shots):
         image, now_s = shot.image(), shot.time_s

@@ -115,7 +115,7 @@ def filmed(picture, seconds, fps, file=None, **options):
         Shot(n, n / fps, 1 / fps, partial(picture, n / fps), file)
         for n in range(round(seconds * fps))
     ]
-    return Playback("film", lambda: shots, fps, **options)
+    return Playback("film", lambda _: shots, fps, **options)
 
 
 def visit(start, label="fox", camera="gate", confidence=0.9):

@@ -134,8 +134,12 @@ def mediamtx(folder, port, password, transport="tcp"):
 
 
 def publisher(
-    port, source="-re -f lavfi -i color=c=0xff0000:s=320x240:r=30", transport="tcp", **options
+    port,
+    source="-re -f lavfi -i color=c=0xff0000:s=320x240:r=30",
+    transport="tcp",
+    path="camera",
+    **options,
 ):
     encoding = "-c:v libx264 -preset ultrafast -tune zerolatency -g 30 -pix_fmt yuv420p"
-    target = f"-rtsp_transport {transport} -f rtsp rtsp://127.0.0.1:{port}/camera"
+    target = f"-rtsp_transport {transport} -f rtsp rtsp://127.0.0.1:{port}/{path}"
     return started(program("ffmpeg"), *f"{source} {encoding} {target}".split(), **options)

@@ -24,6 +24,7 @@ from foveate import Budget, FoveateError
 from foveate.edge.camera import Camera
 from foveate.edge.images import encode_image
 from foveate.edge.loop import Loop
+from foveate.edge.runtime.geometry import pixels_of
 from foveate.edge.sources.frames import Framing
 from foveate.edge.sources.opening import open_source
 
@@ -272,6 +273,53 @@ def test_a_stream_that_comes_back_smaller_keeps_its_region_and_masks(tmp_path):
         ((240, 160), (160, 0), (40, 40, 120, 80)),
         ((120, 80), (80, 0), (20, 20, 60, 40)),
     ]
+
+
+@pytest.mark.parametrize(
+    ("state", "is_on", "colour"),
+    [("plugged", True, (0, 0, 255)), ("crashing", True, RED), ("plugged", False, RED)],
+)
+def test_a_jetson_decodes_in_hardware_where_that_works(
+    device, tmp_path, monkeypatch, warnings, state, is_on, colour
+):
+    write(tmp_path, orin_nano())
+    monkeypatch.setenv("FOVEATE_SYSROOT", str(tmp_path))
+    device.set(state)
+    port = free_port()
+    url = f'rtsp://viewer:{PASSWORD}@127.0.0.1:{port}/camera?name="a!b"'
+    with mediamtx(tmp_path, port, PASSWORD), publisher(port):
+        assert colour_of(url, hardware_decoder=is_on) == pytest.approx(colour, abs=4)
+    assert ("Decoding on the CPU" in warnings.text) == (state == "crashing")
+
+
+@pytest.mark.parametrize("late_frames", [0, 12])
+def test_a_small_stream_gives_motion_and_the_large_one_the_same_moment(tmp_path, late_frames):
+    """A square crosses both streams. Only the large one has it in fine stripes."""
+
+    def scene(delay, scale):
+        square = "geq=lum='128+100*mod(floor(X/2),2)':cb=128:cr=128"
+        place = f"x='mod((t-{delay}/30+4)*160,560)':y=140"
+        return (
+            "-re -f lavfi -i color=c=black:s=640x360:r=30 -re -f lavfi -i color=s=80x80:r=30 "
+            f"-filter_complex [1]{square}[s];[0][s]overlay={place},scale=iw/{scale}:-2"
+        )
+
+    port, errors = free_port(), []
+    url = f"rtsp://viewer:word@127.0.0.1:{port}/"
+    with (
+        mediamtx(tmp_path, port, "word"),
+        publisher(port, scene(late_frames, 1), path="large"),
+        publisher(port, scene(0, 4), path="small"),
+        looping(f"{url}large", motion_source=f"{url}small") as loop,
+    ):
+        for _ in itertools.islice(loop, 0, 60, 6):
+            image = loop.cameras[0].latest[1].image
+            large, small = (pixels_of(one)[180, :, 0] for one in (image, image.preview))
+            assert len(large) == 640 and large[large > 90].std() > 30 > small[small > 150].std()
+            errors.append(np.argmax(large > 90) - np.argmax(small > 90))
+    assert np.median(np.abs(errors)) < 6  # one frame's travel
+    with pytest.raises(FoveateError, match="goes with a network camera"):
+        open_source("0", motion_source=url)
 
 
 def test_a_password_shows_nowhere(cli, bundle, tmp_path):

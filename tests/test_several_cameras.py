@@ -18,7 +18,7 @@ from foveate import Budget, FoveateError, Reporting
 from foveate.edge.camera import Camera
 from foveate.edge.control.taus import TauRange
 from foveate.edge.loop import Loop
-from foveate.edge.sources.frames import Pause
+from foveate.edge.sources.frames import CpuTime, Pause
 from foveate.edge.tracking.scheduler import Scheduler
 from foveate.edge.tracking.subjects import Answer, Subject
 
@@ -67,7 +67,7 @@ def test_an_arrival_comes_with_the_name_and_has_its_visits_id():
 class Broken:
     """A source whose driver does what `act` does."""
 
-    name, period_s, every_frame, unreadable, cpu_s = "broken", 1 / 30, False, 0, 0
+    name, period_s, every_frame, unreadable, cpu = "broken", 1 / 30, False, 0, CpuTime()
 
     def __init__(self, act):
         self.next = lambda *_: act()

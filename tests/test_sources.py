@@ -1,13 +1,12 @@
-import math
-
 import numpy as np
 import pytest
 from synthetic import write_video
 
 from foveate import FoveateError
 from foveate.edge.images import write_image
+from foveate.edge.runtime.geometry import pixels_of
 from foveate.edge.sources import playback
-from foveate.edge.sources.frames import Framing
+from foveate.edge.sources.frames import Framing, Pace
 from foveate.edge.sources.opening import open_source
 
 RED = (255, 0, 0)
@@ -40,8 +39,8 @@ def video(tmp_path):
 
 def drain(source, clock, work_s=0.0, most=99):
     frames = []
-    while len(frames) < most and (frame := source.next(-math.inf, clock)):
-        frames.append(frame)
+    while len(frames) < most and (frame := source.next(Pace(), clock)):
+        frames.append(frame._replace(image=pixels_of(frame.image)))
         clock.now += work_s
     source.close()
     return frames

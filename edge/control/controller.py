@@ -1,7 +1,8 @@
 """Holds every budget at once. Numbers in, settings out: it touches no clock, file or thread.
 
 Each budget becomes an allowance of work for the next frame, and the least one rules. It is met by
-tau, then by a cap on fixations, and then, for power and heat only, by the frame rate.
+tau, then by a cap on fixations, and then, for power and heat only, by the frame rate, which
+also sets how much is decoded.
 """
 
 import math
@@ -87,13 +88,15 @@ class Controller:
         taken = None if spent.cut_short else count
         self._demand.record(spent.first_score, self.settings.tau, taken, seconds, self.cameras)
         for model in (self.power, self.heat):
-            model.work(seconds, min(work_ms / (1000 * seconds), 1))
+            model.work(seconds, min(work_ms / (1000 * seconds), self._most_duty))
         if self.budget.latency_ms:
             hopeless = not count and self._fixed_ms >= self.budget.latency_ms
             self._book("latency", self.budget.latency_ms - spent.latency_ms, hopeless)
         for name, duty in self._allowed.items():
             hopeless = self.settings.interval_s >= LONGEST_INTERVAL_S / self.cameras
-            self._book(name, 1000 * seconds * min(max(duty, 0), 1) - work_ms, hopeless)
+            self._book(
+                name, 1000 * seconds * min(max(duty, 0), self._most_duty) - work_ms, hopeless
+            )
         self.settings = self._decide()
         return self.settings
 
@@ -131,6 +134,11 @@ class Controller:
         self._fixed_ms = smoothed(self._fixed_ms, spent.latency_ms - spent.fixating_ms)
         self._other_ms = smoothed(self._other_ms, spent.other_ms)
 
+    @property
+    def _most_duty(self) -> float:
+        """The models take one core at most, and streams are decoded beside them."""
+        return 1 + self._other_ms / (1000 * self._interval_s)
+
     def _duties(self) -> dict[str, float]:
         duties = {}
         if self.budget.power_w:
@@ -162,7 +170,7 @@ class Controller:
             allowances.append(self._allowance("latency", budget.latency_ms - self._fixed_ms))
         self._allowed = self._duties()
         for name, duty in self._allowed.items():
-            if duty >= 1:
+            if duty >= self._most_duty:
                 continue
             earned_ms = 1000 * max(duty, 1e-6)  # in a second
             spare_ms = earned_ms * self.period_s - self._fixed_ms - self._other_ms

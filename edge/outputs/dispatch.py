@@ -46,6 +46,7 @@ class Dispatch(Listener):
         self._loop, each = loop, each or dict.fromkeys(loop.cameras, outputs)
         self._cameras = {camera.name: camera for camera in loop.cameras}
         self._visits = Counter[tuple[str, str]]()  # by camera and label
+        self._logged = {camera.name for camera, own in each.items() if own.jsonl}
         self._states: dict[str, str] = {}
         with ExitStack() as stack:
             self._sinks = Sinks(stack, all(camera.source.every_frame for camera in loop.cameras))
@@ -141,6 +142,9 @@ class Dispatch(Listener):
         finally:
             for courier in couriers:
                 courier.wake(unstored)
+
+    def reads_results(self, camera: str) -> bool:
+        return camera in self._logged
 
     def frame(self, result: FrameResult, frame: Frame) -> None:
         self._sinks.tell("frame", result.camera, result, frame)

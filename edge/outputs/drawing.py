@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from foveate.edge.images import Image, encode_image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.records import NONE, Event, FrameResult, Result, SeenObject
 from foveate.edge.runtime.geometry import Box, resize, shrunk
 from foveate.edge.runtime.recognizer import Recognizer
@@ -52,7 +53,7 @@ def _is_current(fixation: tuple[int, int, int, int], state: str, objects: list[S
 
 
 def annotate(
-    frame: Image,
+    frame: AnyImage,
     result: Result,
     detail_ratio: float | None,
     size: tuple[int, int] | None = None,

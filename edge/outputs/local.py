@@ -9,6 +9,7 @@ import msgspec
 
 from foveate.edge.camera import Camera
 from foveate.edge.files import real_path
+from foveate.edge.lazy_images import preview_of
 from foveate.edge.outputs import summary
 from foveate.edge.outputs.lines import LogFile, Stdout
 from foveate.edge.outputs.outbox import Outbox
@@ -78,7 +79,7 @@ class Local:
     def _record(self, outbox: Outbox, fps: int, result: FrameResult, frame: Frame) -> None:
         if (slot := int(frame.scene_s * fps + 1e-6)) > self._slot:
             self._slot = slot
-            outbox.put((slot, result, frame.image, frame.origin))
+            outbox.put((slot, result, preview_of(frame.image), frame.origin))
 
     def _keep_for_review(self, outbox: Outbox, result: FrameResult, frame: Frame) -> None:
         is_due = frame.scene_s - self._reviewed_s >= REVIEW_EVERY_S

@@ -13,6 +13,7 @@ import cv2
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.outputs.drawing import annotate
 from foveate.edge.records import FrameResult
 from foveate.edge.sources.decoding import open_media
@@ -95,7 +96,7 @@ class Recording:
         self._slot: int | None = None
         self._fault: tuple[float, Exception] | None = None
 
-    def write(self, item: tuple[int, FrameResult, Image, tuple[int, int]]) -> None:
+    def write(self, item: tuple[int, FrameResult, AnyImage, tuple[int, int]]) -> None:
         """The first of `item` counts the video's frames, so that it plays in real time."""
         if self._fault and time.monotonic() - self._fault[0] < RETRY_S:
             raise self._fault[1].with_traceback(None)

@@ -1,13 +1,15 @@
 """Where a crop lies and how it is cut. Training, calibration and the camera loop all use this."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import cv2
 import msgspec
 import numpy as np
 
 from foveate.edge.images import Image
+from foveate.edge.lazy_images import WHOLE, AnyImage, LazyImage
 
+SameImage = TypeVar("SameImage", bound=AnyImage)
 Pixels = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 OBJECT_MARGIN = 1.25  # times an object's longer side
@@ -41,10 +43,10 @@ class Box(NamedTuple):
     def clipped(self, other: "Box") -> "Box":
         return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
-    def window(self, frame: Image) -> Image:
-        return frame[self.y0 : self.y1, self.x0 : self.x1]
+    def window(self, frame: SameImage) -> SameImage:
+        return frame[self.y0 : self.y1, self.x0 : self.x1]  # type: ignore[return-value]
 
-    def fractions(self, frame: Image) -> tuple[float, float, float, float]:
+    def fractions(self, frame: AnyImage) -> tuple[float, float, float, float]:
         height, width = frame.shape[:2]
         return self.x0 / width, self.y0 / height, self.x1 / width, self.y1 / height
 
@@ -63,7 +65,7 @@ class Geometry(msgspec.Struct, frozen=True):
     photo_crop: Share | None = None  # photographs are cut to this central square first
     isolates: bool = False  # a tracked object is shown by itself, on grey
 
-    def region(self, photo: Image) -> Box:
+    def region(self, photo: AnyImage) -> Box:
         """The part of a photograph that the model is published to look at."""
         height, width = photo.shape[:2]
         if self.photo_crop is None:
@@ -81,7 +83,7 @@ class Geometry(msgspec.Struct, frozen=True):
         finest = self.crop_size / (self.base_side * (self.detail_ratio or 1))
         return max(2 * min(self.glance_size), finest) / (self.photo_crop or 1)
 
-    def window(self, frame: Image, box: Box) -> Box:
+    def window(self, frame: AnyImage, box: Box) -> Box:
         """The part of a frame that shows an object as large as the model's subjects were."""
         width, height = box.side, box.y1 - box.y0
         if self.isolates:
@@ -97,11 +99,11 @@ class Geometry(msgspec.Struct, frozen=True):
         y = min(max((box.y0 + box.y1 - down) // 2, 0), rows - down)
         return Box(x, y, x + across, y + down)
 
-    def show(self, frame: Image, window: Box) -> tuple[Image, tuple[int, int]]:
+    def show(self, frame: AnyImage, window: Box) -> tuple[AnyImage, tuple[int, int]]:
         """The picture that the steps are given, and its top left corner in the frame."""
         if not self.isolates:
             return window.window(frame), window[:2]
-        picture = squared(window.window(frame))
+        picture = squared(pixels_of(window.window(frame)))
         x, y = ((len(picture) - side) // 2 for side in (window.side, window.y1 - window.y0))
         return picture, (window.x0 - x, window.y0 - y)
 
@@ -115,26 +117,30 @@ class Geometry(msgspec.Struct, frozen=True):
         v = ((box.y0 + box.y1 - side) / 2 - window.y0) / max(height - side, 1)
         return Aim(u, v, side / (self.base_side * min(width, height)))
 
-    def place(self, frame: Image, aim: Aim) -> Box:
+    def place(self, frame: AnyImage, aim: Aim) -> Box:
         return _square(frame, aim.u, aim.v, aim.s * self.base_side)
 
-    def base(self, frame: Image) -> tuple[float, float]:
+    def base(self, frame: AnyImage) -> tuple[float, float]:
         """The base side as a share of this frame's width and of its height."""
         height, width = frame.shape[:2]
         side = self.base_side * min(height, width)
         return side / width, side / height
 
-    def scale(self, frame: Image, box: Box) -> float:
+    def scale(self, frame: AnyImage, box: Box) -> float:
         return box.side / (self.base_side * min(frame.shape[:2]))
 
-    def view(self, frame: Image) -> Image:
+    def view(self, frame: AnyImage) -> Image:
         return resize(frame, *self.glance_size)
 
-    def cut(self, frame: Image, box: Box) -> Image:
+    def cut(self, frame: AnyImage, box: Box) -> Image:
         return resize(box.window(frame), self.crop_size, self.crop_size)
 
 
-def shrunk(image: Image, side: int) -> Image:
+def pixels_of(image: AnyImage) -> Image:
+    return resize(image, *image.size) if isinstance(image, LazyImage) else image
+
+
+def shrunk(image: AnyImage, side: int) -> Image:
     """A copy whose longer side is at most `side`."""
     zoom = min(side / max(image.shape[:2]), 1)
     return resize(image, *(max(1, round(length * zoom)) for length in image.shape[1::-1])).copy()
@@ -147,7 +153,7 @@ def squared(picture: Image) -> Image:
     return cv2.copyMakeBorder(picture, *borders, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
 
 
-def _square(frame: Image, u: float, v: float, share: float) -> Box:
+def _square(frame: AnyImage, u: float, v: float, share: float) -> Box:
     height, width = frame.shape[:2]
     side = max(1, round(min(share, 1) * min(height, width)))
     x = round(min(max(u, 0), 1) * (width - side))
@@ -155,11 +161,13 @@ def _square(frame: Image, u: float, v: float, share: float) -> Box:
     return Box(x, y, x + side, y + side)
 
 
-def resize(image: Image, width: int, height: int) -> Image:
+def resize(image: AnyImage, width: int, height: int) -> Image:
     """Antialiased, from bilinear steps that never shrink by more than half.
 
     OpenCV halves several times faster than it averages areas at any other ratio.
     """
+    if isinstance(image, LazyImage):
+        return image.read(WHOLE, (width, height), resize)
     rows, columns = image.shape[:2]
     while True:
         both = columns >= 2 * width and rows >= 2 * height

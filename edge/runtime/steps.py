@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from foveate.edge.errors import BundleError
-from foveate.edge.images import Image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.records import StopReason
 from foveate.edge.runtime.geometry import Aim, Box, Geometry
 
@@ -124,14 +124,14 @@ class Steps:
     backend: Backend
     geometry: Geometry
 
-    def glance(self, frame: Image) -> Belief:
+    def glance(self, frame: AnyImage) -> Belief:
         inputs = {
             "overview": self.geometry.view(frame)[None],
             "base": _row(*self.geometry.base(frame)),
         }
         return Belief(self.backend.run(GLANCE, inputs))
 
-    def fixate(self, frame: Image, belief: Belief, aim: Aim | None = None) -> Belief:
+    def fixate(self, frame: AnyImage, belief: Belief, aim: Aim | None = None) -> Belief:
         box = self.geometry.place(frame, aim or belief.aim)
         inputs = {
             "tokens": self._encode(frame, box, belief.outputs.get("context")),
@@ -145,7 +145,7 @@ class Steps:
         outputs = self.backend.run(head_name(len(belief.boxes)), inputs)
         return Belief(outputs, (*belief.boxes, box), belief)
 
-    def _encode(self, frame: Image, box: Box, context: np.ndarray | None) -> np.ndarray:
+    def _encode(self, frame: AnyImage, box: Box, context: np.ndarray | None) -> np.ndarray:
         inputs = {
             "crop": self.geometry.cut(frame, box)[None],
             "scale": _row(self.geometry.scale(frame, box)),
@@ -166,7 +166,7 @@ def stop_reason(belief: Belief, geometry: Geometry, tau: float) -> StopReason | 
 
 
 def observe(
-    steps: Steps, frame: Image, belief: Belief, tau: float, veto: Veto | None = None
+    steps: Steps, frame: AnyImage, belief: Belief, tau: float, veto: Veto | None = None
 ) -> tuple[Belief, StopReason]:
     """Fixate until the stop score reaches tau, the steps run out, or `veto` gives a reason."""
     while not (reason := stop_reason(belief, steps.geometry, tau) or (veto and veto(belief))):

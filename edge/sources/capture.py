@@ -1,142 +1,130 @@
-"""The process that holds a camera: python -m foveate.edge.sources.capture SOCKET PIXELS
+"""The process that holds a local camera: python -m foveate.edge.sources.capture SOCKET PIXELS
 
 A driver may hang for ever, leak, crash, or print a password. Here that harms nothing, since this
 process can be ended and its output is never shown as it is. It serves one connection of the
 camera, and exits when the loop's end of the socket closes, however the loop died.
 """
 
-import math
+import fcntl
 import os
+import re
 import signal
 import socket
+import subprocess
 import sys
-import threading
+import tempfile
 import time
-from typing import Literal
+from functools import partial
+from typing import BinaryIO
 
 import cv2
 import msgspec
 import numpy as np
 
-from foveate.edge.errors import FoveateError
-from foveate.edge.sources.drivers import OPEN_TIMEOUT_S, Camera, Unavailable, open_driver
-from foveate.edge.sources.frames import LONGEST_WAIT_S, Size
+from foveate.edge import lazy_images
+from foveate.edge.lazy_images import LazyImage
+from foveate.edge.secrets import hide, without_secrets
+from foveate.edge.sources.draining import RELEASE_S, Drain, Reply
+from foveate.edge.sources.drivers import Camera, open_driver
+from foveate.edge.sources.frames import LONGEST_WAIT_S, CpuTime, Pace
 
-STALL_S, STALL_PERIODS = 3.0, 4
-FIRST_RETRY_S, LAST_RETRY_S = 0.2, 1.5
-RELEASE_S = 1.5
-RATE_FRAMES = 60
-
-
-class Reply(msgspec.Struct):
-    # "down": it is trying again. "lost": it needs a new process. "refused": it never can work.
-    kind: Literal["frame", "wait", "down", "lost", "refused"]
-    fault: str = ""
-    number: int = 0
-    captured: float = 0.0
-    size: Size = (0, 0)  # of the whole frame. The shared file has its region, in RGB
-    period_s: float | None = None
-    cpu_s: float = 0.0
+ANSWER_S = 20.0  # the process answers twice a second, once Python has started
+MOST_OUTPUT_BYTES, LONGEST_REASON = 2**16, 400
+COMPLAINT = re.compile(r"error|fail|cannot|can't|unable|denied|busy|timed out|no such", re.I)
+LOG_PREFIX = re.compile(r"^(\[[^]]*\]\s*)*(global \S+( \(\d+\))? \S+ )?(OpenCV \| )?")
+ENVIRONMENT = {
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_LOG_LEVEL": "WARNING",
+}
+Answer = tuple[Reply, tuple[int, ...], float]  # with the shared pixels' shape, and its CPU seconds
 
 
-class _Drain:
-    """A thread empties the driver's queue, and converts only the frames that may be wanted."""
+def _shared_file() -> BinaryIO:
+    if hasattr(os, "memfd_create"):  # never on a disk, which video would wear out
+        return os.fdopen(os.memfd_create("foveate"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+class CaptureProcess:
+    """The loop's end."""
 
     def __init__(self, camera: Camera) -> None:
-        self._camera, self._news, self._stop = camera, threading.Condition(), threading.Event()
-        self._framing = camera.framing
-        self._trouble: Reply | None = None
-        self._newest: tuple[int, float, np.ndarray] | None = None
-        self._not_before, self._period_s, self._has_worked = -math.inf, 0.0, False
-        self._patience = time.monotonic() + OPEN_TIMEOUT_S + STALL_S
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._is_planar, self.cpu = camera.kind == "nvdec", CpuTime()
+        self._channel, theirs = socket.socketpair()
+        self._channel.settimeout(ANSWER_S)
+        self._lines = self._channel.makefile("rb")
+        self._shared, self._output, self._complaint = _shared_file(), _shared_file(), ""
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)  # so that it can be emptied
+        with theirs:
+            shared = theirs.fileno(), self._shared.fileno()
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", __name__, *map(str, shared)],
+                pass_fds=shared,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                start_new_session=True,  # Ctrl-C is the loop's to handle
+                env=os.environ | ENVIRONMENT,
+            )
+        # Through the socket, since any user can read a process's arguments.
+        self._opening = msgspec.json.encode(camera) + b"\n"
 
-    def _run(self) -> None:
-        delay_s = FIRST_RETRY_S
-        while True:
-            try:
-                self._read()
-                return self._report(Reply("lost", "it stopped sending frames"))
-            except Unavailable as error:
-                if self._has_worked:
-                    return self._report(Reply("lost", str(error)))
-                self._report(Reply("down", str(error)))
-            except FoveateError as error:
-                return self._report(Reply("refused", str(error)))
-            except Exception as error:  # whatever a driver raises, a new process may cure
-                return self._report(Reply("lost", f"its driver raised {error!r}"))
-            self._patience = time.monotonic() + delay_s + OPEN_TIMEOUT_S + STALL_S
-            if self._stop.wait(delay_s):
-                return None
-            delay_s = min(2 * delay_s, LAST_RETRY_S)
-
-    def _report(self, trouble: Reply) -> None:
-        with self._news:
-            self._trouble = trouble
-            self._news.notify()
-
-    def _read(self) -> None:
-        driver, number, last = open_driver(self._camera), 0, math.nan
+    def ask(self, pace: Pace) -> tuple[Reply, LazyImage | None]:
+        opening, self._opening = self._opening, b""
         try:
-            while not self._stop.is_set() and driver.grab():
-                now = time.monotonic()
-                if number:
-                    self._period_s += (now - last - self._period_s) / min(number, RATE_FRAMES)
-                # Until its rate is known, a slow camera must not pass for a stalled one.
-                usual_s = self._period_s if number > 3 else max(1 / (self._camera.fps or 1), 2)
-                self._patience, last = now + max(STALL_S, STALL_PERIODS * usual_s), now
-                found, pixels = driver.retrieve() if now >= self._not_before else (False, None)
-                with self._news:
-                    self._trouble, self._has_worked = None, True
-                    if found and pixels is not None:
-                        self._newest = number, now, pixels
-                        self._news.notify()
-                number += 1
-        finally:
-            driver.release()
+            self._channel.sendall(opening + f"{pace.not_before}\n".encode())
+            reply, shape, cpu_s = msgspec.json.decode(self._lines.readline(), type=Answer)
+            self.cpu = CpuTime(processes_s=cpu_s)
+        except (OSError, msgspec.DecodeError):
+            reply, shape = Reply("lost", "its driver crashed or hung"), ()
+        self._listen(reply)
+        if reply.fault and self._complaint:
+            reply.fault = f"{reply.fault.rstrip('.')} ({self._complaint})"
+        return reply, self._image(shape) if shape else None
 
-    def answer(self, not_before: float, shared: int) -> Reply:
-        self._not_before = not_before
+    def _listen(self, reply: Reply) -> None:
+        """Keeps the driver's first complaint since the last frame. Later ones follow from it."""
+        if output := os.pread(self._output.fileno(), MOST_OUTPUT_BYTES, 0):
+            os.ftruncate(self._output.fileno(), 0)
+        if reply.kind == "frame":
+            self._complaint = ""
+        elif not self._complaint:
+            lines = filter(COMPLAINT.search, output.decode(errors="replace").splitlines())
+            said = without_secrets(hide(LOG_PREFIX.sub("", next(lines, ""))))
+            self._complaint = said.strip()[:LONGEST_REASON]
 
-        def fresh() -> bool:
-            return self._newest is not None and self._newest[1] >= not_before
-
-        with self._news:
-            if not fresh() and (not self._trouble or self._trouble.kind == "down"):
-                self._news.wait(LONGEST_WAIT_S)
-            newest, self._newest = self._newest if fresh() else None, None
-        if time.monotonic() > self._patience:
-            return Reply("lost", "it has stalled")
-        if newest is None:
-            return self._trouble or Reply("wait")
-        number, captured, pixels = newest
-        pixels = self._framing.orient(pixels)
-        size = pixels.shape[1], pixels.shape[0]
-        try:
-            self._framing = self._framing.pinned(size)
-        except FoveateError as error:
-            return Reply("refused", str(error))
-        pixels = self._framing.place(size)[0].window(pixels)
-        rgb = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if pixels.ndim == 2 else cv2.COLOR_BGR2RGB)
-        os.pwrite(shared, rgb.data, 0)
-        period_s = self._period_s if number >= 10 else None
-        return Reply("frame", "", number, captured, size, period_s)
+    def _image(self, shape: tuple[int, ...]) -> LazyImage:
+        pixels = np.empty(shape, np.uint8)
+        os.preadv(self._shared.fileno(), [pixels.data], 0)
+        if self._is_planar:
+            return lazy_images.from_i420(pixels)
+        conversion = cv2.COLOR_GRAY2RGB if pixels.ndim == 2 else cv2.COLOR_BGR2RGB
+        return lazy_images.from_packed(pixels, conversion)
 
     def close(self) -> None:
-        self._stop.set()
-        self._thread.join(RELEASE_S)
+        """Gently first: a Jetson's camera daemon does not get over a client that is killed."""
+        for handle in (self._lines, self._channel, self._shared, self._output):
+            handle.close()
+        try:
+            self._process.wait(RELEASE_S + 2 * LONGEST_WAIT_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
 
 
 def _serve(channel: socket.socket, shared: int) -> None:
     """The first line names the camera. Each later one asks for a frame not before a time."""
     with channel.makefile("rb") as lines:
-        drain = _Drain(msgspec.json.decode(lines.readline(), type=Camera))
+        camera = msgspec.json.decode(lines.readline(), type=Camera)
+        drain = Drain(partial(open_driver, camera), camera.fps)
         try:
             for line in lines:
-                reply = drain.answer(float(line), shared)
-                reply.cpu_s = time.process_time()
-                channel.sendall(msgspec.json.encode(reply) + b"\n")
+                reply, pixels = drain.answer(Pace(float(line)))
+                if pixels is not None:
+                    os.pwrite(shared, np.ascontiguousarray(pixels).data, 0)
+                answer = reply, () if pixels is None else pixels.shape, time.process_time()
+                channel.sendall(msgspec.json.encode(answer) + b"\n")
         finally:
             drain.close()
 

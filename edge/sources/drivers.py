@@ -1,22 +1,22 @@
-"""The cameras' own interfaces. Each gives BGR, and is only ever used in the capture process."""
+"""Local cameras' own interfaces, for the capture process. All but `nvdec` give BGR."""
 
 import contextlib
 import math
 import os
 import re
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 import cv2
 import msgspec
 import numpy as np
 
 from foveate.edge.errors import FoveateError
-from foveate.edge.sources.frames import USUAL_FPS, Framing, Size
+from foveate.edge.lazy_images import Size
+from foveate.edge.sources.draining import READ_TIMEOUT_S, Driver, Unavailable
+from foveate.edge.sources.frames import USUAL_FPS, Pace
 
-OPEN_TIMEOUT_S, READ_TIMEOUT_S = 15, 10  # opening a stream waits for its first key frame
 USUAL_SIZE = (1280, 720)
 SINK = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1"
 SLOW_MODES_FPS = (21, 14, 10, 5)  # the IMX219's largest mode, the IMX708's only one, and others
@@ -25,22 +25,20 @@ CONTINUOUS_FOCUS = 2  # libcamera's AfModeEnum.Continuous
 
 
 class Camera(msgspec.Struct, frozen=True):
-    kind: Literal["webcam", "stream", "gstreamer", "argus", "picamera"]
+    kind: Literal["webcam", "gstreamer", "nvdec", "argus", "picamera"]
     where: int | str
-    framing: Framing
+    size: Size | None
     fps: float | None
 
 
-class Unavailable(Exception):
-    """The camera is not there now, but may come back. A `FoveateError` would not pass."""
+class _Capture:
+    """Around a `cv2.VideoCapture`, which decodes a webcam's JPEG only when it is retrieved."""
 
+    def __init__(self, capture: cv2.VideoCapture) -> None:
+        self._capture, self.grab, self.release = capture, capture.grab, capture.release
 
-class Driver(Protocol):
-    def grab(self) -> bool: ...
-
-    def retrieve(self) -> tuple[bool, np.ndarray]: ...
-
-    def release(self) -> None: ...
+    def retrieve(self, pace: Pace, period_s: float, is_wanted: bool) -> np.ndarray | None:
+        return self._capture.retrieve()[1] if is_wanted else None
 
 
 def has_gstreamer() -> bool:
@@ -86,7 +84,7 @@ class _Picamera:
             raise Unavailable(str(error)) from None
 
     def _configuration(self, camera: Camera) -> dict:
-        fps, size = max(camera.fps or USUAL_FPS, SLOWEST_PI_FPS), camera.framing.size
+        fps, size = max(camera.fps or USUAL_FPS, SLOWEST_PI_FPS), camera.size
         controls: dict[str, object] = {"FrameDurationLimits": (round(1e6 / fps),) * 2}
         if "AfMode" in self._camera.camera_controls:  # it would stay focused at one metre
             controls["AfMode"] = CONTINUOUS_FOCUS
@@ -102,8 +100,8 @@ class _Picamera:
         self._frame = self._camera.capture_array("main", wait=READ_TIMEOUT_S)
         return True
 
-    def retrieve(self) -> tuple[bool, np.ndarray]:
-        return True, self._frame
+    def retrieve(self, pace: Pace, period_s: float, is_wanted: bool) -> np.ndarray:
+        return self._frame
 
     def release(self) -> None:
         self._camera.cancel_all_and_flush()
@@ -121,7 +119,7 @@ def _webcam(camera: Camera) -> cv2.VideoCapture:
             if denied
             else "it is not plugged in, or is in use"
         )
-    width, height = camera.framing.size or USUAL_SIZE  # OpenCV's own choice is 640x480
+    width, height = camera.size or USUAL_SIZE  # OpenCV's own choice is 640x480
     # Before the size, since USB 2 cannot carry 720p uncompressed.
     capture.set(cv2.CAP_PROP_FOURCC, int.from_bytes(b"MJPG", "little"))
     capture.set(cv2.CAP_PROP_FRAME_WIDTH, width)
@@ -129,12 +127,6 @@ def _webcam(camera: Camera) -> cv2.VideoCapture:
     if camera.fps:
         capture.set(cv2.CAP_PROP_FPS, camera.fps)
     return capture
-
-
-def _stream(camera: Camera) -> Driver:
-    from foveate.edge.sources.streams import Stream
-
-    return Stream(camera)
 
 
 def _gstreamer(camera: Camera) -> cv2.VideoCapture:
@@ -151,7 +143,7 @@ def _gstreamer(camera: Camera) -> cv2.VideoCapture:
 
 def _argus(camera: Camera) -> cv2.VideoCapture:
     """It cannot be asked for its modes, and fails at a rate that no mode of this size reaches."""
-    width, height = camera.framing.size or USUAL_SIZE
+    width, height = camera.size or USUAL_SIZE
     # The usual rate at least, which not every mode can go under.
     for rate in dict.fromkeys([round(max(camera.fps or 0, USUAL_FPS)), 30, *SLOW_MODES_FPS]):
         pipeline = (
@@ -167,12 +159,8 @@ def _argus(camera: Camera) -> cv2.VideoCapture:
     raise Unavailable(f"it gives no frame of {width}x{height}")
 
 
-def open_driver(camera: Camera) -> Driver:
-    kinds: dict[str, Callable[[Camera], Any]] = {
-        "webcam": _webcam,
-        "stream": _stream,
-        "gstreamer": _gstreamer,
-        "argus": _argus,
-        "picamera": _Picamera,
-    }
-    return kinds[camera.kind](camera)
+def open_driver(camera: Camera) -> Driver[np.ndarray]:
+    if camera.kind == "picamera":
+        return _Picamera(camera)
+    kinds = {"webcam": _webcam, "gstreamer": _gstreamer, "nvdec": _gstreamer, "argus": _argus}
+    return _Capture(kinds[camera.kind](camera))

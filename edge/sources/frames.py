@@ -7,23 +7,21 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import cv2
 import msgspec
 
 from foveate.edge.errors import FoveateError
 from foveate.edge.images import Image
-from foveate.edge.runtime.geometry import Box, resize
+from foveate.edge.lazy_images import AnyImage, Size, lazy
+from foveate.edge.runtime.geometry import Box, pixels_of
 
 LONGEST_WAIT_S, USUAL_FPS = 0.5, 30.0
 MAX_SIDE, MAX_MASKS = 16384, 256
 Corners = tuple[int, int, int, int]  # x0, y0, x1, y1
-Size = tuple[int, int]  # width, height
-_TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
 
 class Frame(NamedTuple):
     number: int
-    image: Image
+    image: AnyImage
     captured: float  # on time.monotonic
     scene_s: float  # on the scene's own clock, which a file keeps however fast it is played
     origin: tuple[int, int] = (0, 0)  # of `image` in the whole frame, where a region is cut out
@@ -39,10 +37,13 @@ class Shot(NamedTuple):
     number: int
     time_s: float
     lasts_s: float
-    image: Callable[[], Image]
+    lazy_image: Callable[[], AnyImage]
     file: Path | None = None  # the video that it is from
     file_start_s: float = 0.0
     is_still: bool = False
+
+    def image(self) -> Image:
+        return pixels_of(self.lazy_image())
 
 
 def joined(parts: Iterable[Iterable[Shot]]) -> Generator[Shot, None, None]:
@@ -65,6 +66,24 @@ class Pause(NamedTuple):
     fault: str | None = None  # why the camera is down, if it is
 
 
+class Pace(NamedTuple):
+    """Which frames the loop wants, so that a source can spare itself the others."""
+
+    not_before: float = -math.inf  # the earliest capture of the next, on time.monotonic
+    interval_s: float = 0.0  # between those that follow
+    key_frames_only: bool = False  # however far apart those are
+
+
+class CpuTime(NamedTuple):
+    """That a source has spent by itself."""
+
+    threads_s: float = 0.0
+    processes_s: float = 0.0
+
+    def plus(self, other: "CpuTime") -> "CpuTime":
+        return CpuTime(self.threads_s + other.threads_s, self.processes_s + other.processes_s)
+
+
 class Framing(msgspec.Struct, frozen=True):
     """Applied in this order."""
 
@@ -77,7 +96,7 @@ class Framing(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.size and not all(0 < side <= MAX_SIDE for side in self.size):
             raise FoveateError(f"Each side of the size must be 1 to {MAX_SIDE} pixels.")
-        if self.rotate not in (0, *_TURNS):
+        if self.rotate not in (0, 90, 180, 270):
             raise FoveateError(f"The rotation must be 0, 90, 180 or 270, not {self.rotate}.")
         if len(self.masks) > MAX_MASKS:
             raise FoveateError(f"The limit is {MAX_MASKS} masks.")
@@ -105,11 +124,11 @@ class Framing(msgspec.Struct, frozen=True):
             tuple(map(numbers, masks)),
         )
 
-    def orient(self, image: Image) -> Image:
+    def orient(self, image: AnyImage) -> AnyImage:
         rows, columns = image.shape[:2]
         if self.size and (zoom := min(self.size[0] / columns, self.size[1] / rows)) < 1:
-            image = resize(image, max(1, round(columns * zoom)), max(1, round(rows * zoom)))
-        return cv2.rotate(image, _TURNS[self.rotate]) if self.rotate else image
+            image = lazy(image).scaled(max(1, round(columns * zoom)), max(1, round(rows * zoom)))
+        return lazy(image).turned(self.rotate) if self.rotate else image
 
     def pinned(self, size: Size) -> "Framing":
         """With a reference, so that its areas keep their place at any later resolution."""
@@ -139,6 +158,22 @@ class Framing(msgspec.Struct, frozen=True):
         return kept, tuple(Box(*(max(edge, 0) for edge in mask)) for mask in inside)
 
 
+class Framer:
+    """Applies a framing to one camera's frames. The first of them pins its areas."""
+
+    def __init__(self, framing: Framing) -> None:
+        self._framing = framing
+
+    def __call__(self, image: AnyImage) -> tuple[AnyImage, tuple[int, int], tuple[Box, ...]]:
+        """What is kept, its origin in the whole frame, and the masks within it."""
+        image = self._framing.orient(image)
+        self._framing = self._framing.pinned(size := (image.shape[1], image.shape[0]))
+        if not (self._framing.roi or self._framing.masks):
+            return image, (0, 0), ()
+        kept, masks = self._framing.place(size)
+        return kept.window(image), kept[:2], masks
+
+
 class Source(Protocol):
     name: str  # without passwords
     period_s: float
@@ -148,13 +183,12 @@ class Source(Protocol):
     def unreadable(self) -> int: ...
 
     @property
-    def cpu_s(self) -> float:
-        """Spent on it in other processes."""
+    def cpu(self) -> CpuTime: ...
 
     def start(self) -> None:
         """Takes hold of the camera, if there is one."""
 
-    def next(self, not_before: float, stop: threading.Event) -> Frame | Pause | None:
-        """The newest frame, if captured at `not_before` or later. None at the end."""
+    def next(self, pace: Pace, stop: threading.Event) -> Frame | Pause | None:
+        """The newest frame, if it is late enough for `pace`. None at the end."""
 
     def close(self) -> None: ...

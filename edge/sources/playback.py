@@ -7,7 +7,19 @@ from collections.abc import Callable, Iterable, Iterator
 
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.progress import log
-from foveate.edge.sources.frames import LONGEST_WAIT_S, Frame, Framing, Pause, Shot, joined
+from foveate.edge.sources.frames import (
+    LONGEST_WAIT_S,
+    CpuTime,
+    Frame,
+    Framer,
+    Framing,
+    Pace,
+    Pause,
+    Shot,
+    joined,
+)
+
+Shots = Callable[[Callable[[], Pace]], Iterable[Shot]]  # they may ask for the pace at any time
 
 
 class Losses(set[str]):
@@ -22,12 +34,12 @@ class Losses(set[str]):
 class Playback:
     """Frames fall due at their own times, and those that are overtaken are dropped."""
 
-    cpu_s = 0.0
+    cpu = CpuTime()
 
     def __init__(
         self,
         name: str,
-        shots: Callable[[], Iterable[Shot]],
+        shots: Shots,
         fps: float,
         loop: bool = False,
         every_frame: bool = False,
@@ -36,7 +48,7 @@ class Playback:
     ) -> None:
         """`fps` is the usual rate of the `shots`, which are asked for again on each lap."""
         self.name, self.period_s, self.every_frame = name, 1 / fps, every_frame
-        self._framing = framing or Framing()
+        self._framer, self._pace = Framer(framing or Framing()), Pace()
         self._losses = Losses() if losses is None else losses
         self._shots = joined(self._lap(shots) for _ in (itertools.count() if loop else [0]))
         self._coming: Frame | None = None
@@ -47,9 +59,9 @@ class Playback:
     def unreadable(self) -> int:
         return len(self._losses)
 
-    def _lap(self, shots: Callable[[], Iterable[Shot]]) -> Iterator[Shot]:
+    def _lap(self, shots: Shots) -> Iterator[Shot]:
         count = 0
-        for count, shot in enumerate(shots(), 1):  # noqa: B007
+        for count, shot in enumerate(shots(lambda: self._pace), 1):  # noqa: B007
             yield shot
         if not count or (count <= self.unreadable and not self._has_played):
             raise FoveateError(f"{self.name} has no frame that can be read.")
@@ -57,8 +69,9 @@ class Playback:
     def start(self) -> None:
         pass
 
-    def next(self, not_before: float, stop: threading.Event) -> Frame | Pause | None:
-        if (frame := self._coming or self._decode(not_before)) is None:
+    def next(self, pace: Pace, stop: threading.Event) -> Frame | Pause | None:
+        self._pace = Pace() if self.every_frame else pace
+        if (frame := self._coming or self._decode(pace.not_before)) is None:
             return None
         wait_s = max(frame.captured - time.monotonic(), 0)
         self._coming = frame if wait_s > LONGEST_WAIT_S else None
@@ -79,15 +92,12 @@ class Playback:
         return None
 
     def _frame(self, shot: Shot, due: float) -> Frame:
-        image = self._framing.orient(shot.image())
-        self._has_played, size = True, (image.shape[1], image.shape[0])
-        self._framing = self._framing.pinned(size)
-        kept, masks = self._framing.place(size)
+        image, origin, masks = self._framer(shot.lazy_image())
+        self._has_played = True
         offset_s = round(shot.time_s - shot.file_start_s, 3) if shot.file else None
         # Decoding stands in for the camera, so a frame is no older than its decoding.
         times = max(due, time.monotonic()), shot.time_s
-        origin = shot.file, shot.is_still
-        return Frame(shot.number, kept.window(image), *times, kept[:2], masks, offset_s, *origin)
+        return Frame(shot.number, image, *times, origin, masks, offset_s, shot.file, shot.is_still)
 
     def close(self) -> None:
         self._shots.close()

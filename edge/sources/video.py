@@ -11,8 +11,8 @@ import av
 from foveate.edge.errors import ImageError
 from foveate.edge.images import Image
 from foveate.edge.progress import log
-from foveate.edge.sources.decoding import Pixels, complaints, open_media
-from foveate.edge.sources.frames import MAX_SIDE, USUAL_FPS, Shot
+from foveate.edge.sources.decoding import Decoder, Pixels, complaints, open_media
+from foveate.edge.sources.frames import MAX_SIDE, USUAL_FPS, Pace, Shot
 
 EARLIEST_STEP_S, LONGEST_STEP_S = -1.0, 600.0  # beyond these, the recorder's clock has jumped
 MISSING_END_S = 0.5
@@ -22,7 +22,12 @@ MOST_FAILURES = 1000  # in a row, before the rest of a file is given up
 class Video:
     """Iterate over it once. At the end, `on_loss` is told what could not be read, if anything."""
 
-    def __init__(self, path: Path, on_loss: Callable[[str], object] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        on_loss: Callable[[str], object] | None = None,
+        pace: Callable[[], Pace] = Pace,
+    ) -> None:
         if not path.is_file():
             raise ImageError(f"{path} does not exist.")
         self.path, self._on_loss = path, on_loss or partial(log.warning, "%s")
@@ -37,7 +42,8 @@ class Video:
             raise ImageError(f"{path} is damaged, or not a video: it has no pictures.")
         if max(stream.codec_context.width, stream.codec_context.height) > MAX_SIDE:
             raise ImageError(f"{path} is larger than the limit of {MAX_SIDE} pixels a side.")
-        self._stream, self._pixels = stream, Pixels(stream, "rgb24")
+        self._stream, self._pixels = stream, Pixels(stream)
+        self._decoder, self._pace = Decoder(stream.codec_context), pace
         fps = float(stream.average_rate or stream.guessed_rate or 0)
         self.fps = fps if 0 < fps <= 1000 else USUAL_FPS  # the mean, where it varies
         # The whole file's duration may be its sound's, and so promises no picture.
@@ -76,14 +82,14 @@ class Video:
             if packet is None:
                 return
             try:
-                yield from self._stream.decode(packet)
+                yield from self._decoder.decode(packet, self._pace(), 1 / self.fps)
             except av.FFmpegError:
                 self._lost += 1
                 self._note_damage()
         self._promised_s = max(self._promised_s, self.duration_s)  # the rest is out of reach
 
     def __iter__(self) -> Generator[Shot, None, None]:
-        shift_s, ends_s, count = math.nan, 0.0, 0
+        shift_s, ends_s, count, skipped = math.nan, 0.0, 0, 0
         with self._file:
             for count, frame in enumerate(self._frames(), 1):
                 stamp_s = ends_s if frame.time is None else frame.time
@@ -94,11 +100,12 @@ class Video:
                 ends_s = self._now_s + lasts_s
                 if frame.is_corrupt:
                     self._note_damage()
-                number = count - 1 + self._lost
+                skipped += self._decoder.skipped_before(frame)
+                number = count - 1 + self._lost + skipped
                 yield Shot(number, self._now_s, lasts_s, partial(self._pixels, frame), self.path)
         if not count:
             raise ImageError(f"{self.path} has no frame that can be read.")
-        self._report(ends_s)
+        self._report(ends_s + self._decoder.pending / self.fps)
 
     def _report(self, ends_s: float) -> None:
         if self._promised_s - ends_s > self._slack_s:

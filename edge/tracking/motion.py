@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from foveate.edge.images import Image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.runtime.geometry import Box
 from foveate.edge.tracking import thumbnails
 from foveate.edge.tracking.background import BackgroundModel, Foreground
@@ -138,7 +139,7 @@ class Motion:
         whole = self._whole
         return Region(max(-x, 0), max(-y, 0), whole.x1 - max(x, 0), whole.y1 - max(y, 0))
 
-    def in_frame(self, region: Region, frame: Image) -> Box:
+    def in_frame(self, region: Region, frame: AnyImage) -> Box:
         placed = region.shifted(*self.found.shift if self.found else (0, 0)).moved_into(self._whole)
         x0, y0, x1, y1 = placed.scaled(
             frame.shape[1] / self._whole.x1, frame.shape[0] / self._whole.y1

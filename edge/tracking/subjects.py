@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveate.edge.images import Image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.runtime.geometry import Aim, Box
 from foveate.edge.runtime.steps import Belief, Steps
 
@@ -16,7 +16,7 @@ SAME_GLANCE = 0.75  # the overlap of two glances' probabilities
 class View(NamedTuple):
     """A subject in one frame."""
 
-    image: Image
+    image: AnyImage
     box: Box  # the subject
     window: Box  # what the model is given, as if it were the whole picture
     origin: tuple[int, int]  # of `image`, in the camera's whole frame

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from foveate.edge.images import Image
+from foveate.edge.lazy_images import WHOLE, AnyImage, lazy, preview_of
 
 PIXELS = 192 * 108
 NOISE = 14  # levels, in any colour channel, once the thumbnail has averaged the sensor's noise
@@ -15,13 +16,18 @@ PATTERN_DEVIATION, RELATED = 6, 0.6  # levels, and a correlation
 NEARBY = np.ones((3, 3), np.uint8)
 
 
-def thumbnail(frame: Image) -> Image:
+def _sampled(plane: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Up to sixteen samples a pixel at any frame size, which averages noise away."""
+    if width < 0.4 * plane.shape[1]:
+        plane = cv2.resize(plane, (2 * width, 2 * height))
+    return cv2.resize(plane, (width, height))
+
+
+def thumbnail(frame: AnyImage) -> Image:
     rows, columns = frame.shape[:2]
     zoom = min(math.sqrt(PIXELS / (rows * columns)), 1)
-    width, height = max(4, round(columns * zoom)), max(4, round(rows * zoom))
-    if zoom < 0.4:  # up to sixteen samples a pixel at any frame size, which averages noise away
-        frame = cv2.resize(frame, (2 * width, 2 * height))
-    return cv2.resize(frame, (width, height))
+    size = max(4, round(columns * zoom)), max(4, round(rows * zoom))
+    return lazy(preview_of(frame)).read(WHOLE, size, _sampled)
 
 
 def grey(picture: np.ndarray) -> np.ndarray:

@@ -11,9 +11,9 @@ import numpy as np
 
 from foveate.edge import units
 from foveate.edge.errors import FoveateError
-from foveate.edge.images import Image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.records import MIN_CONFIDENCE, NONE, UNCERTAIN, Event
-from foveate.edge.runtime.geometry import Box
+from foveate.edge.runtime.geometry import Box, pixels_of
 
 EMPTY_LABELS = frozenset({NONE, "empty", "background", "nothing"})
 
@@ -101,7 +101,7 @@ class Visit:
     name: Name
     first: Moment
     last: Moment
-    snapshot: Image
+    snapshot: AnyImage
     box: Box  # in the snapshot
 
     def event(self, camera: str, file: Path | None = None) -> Event:
@@ -125,7 +125,7 @@ class Visit:
             offset_s=offset_s,
             box=self.box,
         )
-        event.picture = self.snapshot
+        event.picture = pixels_of(self.snapshot)
         return event
 
     def arrival(self, camera: str, file: Path | None, named: float) -> Event:

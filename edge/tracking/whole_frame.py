@@ -7,7 +7,7 @@ import numpy as np
 
 from foveate.edge.images import Image
 from foveate.edge.records import NONE, UNCERTAIN
-from foveate.edge.runtime.geometry import GREY, Box
+from foveate.edge.runtime.geometry import GREY, Box, pixels_of
 from foveate.edge.sources.frames import Frame
 from foveate.edge.tracking.subjects import Subject, View
 from foveate.edge.tracking.thumbnails import changed_pixels
@@ -31,9 +31,11 @@ class Scene:
         self._fixations = 0
 
     def look(self, frame: Frame, picture: Image | None, keep_answer: bool = False) -> None:
-        image = frame.image.copy() if frame.masks else frame.image
-        for mask in frame.masks:
-            mask.window(image)[:] = GREY
+        image = frame.image
+        if frame.masks:
+            image = pixels_of(image).copy()
+            for mask in frame.masks:
+                mask.window(image)[:] = GREY
         whole = Box(0, 0, *image.shape[1::-1])
         self.subject.view = View(image, whole, whole, frame.origin)
         self.subject.restart(keep_answer)

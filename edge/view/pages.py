@@ -17,6 +17,7 @@ from foveate.edge.history import queries
 from foveate.edge.history.queries import Query
 from foveate.edge.history.store import History
 from foveate.edge.images import encode_image
+from foveate.edge.lazy_images import preview_of
 from foveate.edge.masks import Mask
 from foveate.edge.runtime.geometry import shrunk
 from foveate.edge.view.server import JPEG, Response, Routes, as_json
@@ -88,7 +89,7 @@ class Pages:
                 {"result": result, "place": place, "masks": frame.masks}
             )
             side = LARGE_FRAME if len(self._loop.cameras) == 1 else SMALL_FRAME
-            content = encode_image(shrunk(frame.image, side), ".jpg", quality=80)
+            content = encode_image(shrunk(preview_of(frame.image), side), ".jpg", quality=80)
             encoded = result.frame, Response(content, JPEG, headers={"X-Frame": quote(described)})
             self._encoded[camera.name] = encoded
         return encoded[1]

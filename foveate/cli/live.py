@@ -47,7 +47,7 @@ def _serve(loop: "Loop") -> None:
         if TURN not in os.environ and (others := other_loops(os.getpid())):
             output.note(sharing(others))
         loop.listen(Display(loop.status))
-        for _ in loop:
+        for _ in loop.events():
             pass
 
 
@@ -74,6 +74,10 @@ def run(
         Option(envvar="STATE_DIRECTORY", help="Keep `budget set` and the history here."),
     ] = None,
     name: Annotated[str | None, _camera("The camera's name, in events and topics.")] = None,
+    motion_source: Annotated[
+        str | None, _camera("The same camera's small stream. SOURCE is then decoded on demand.")
+    ] = None,
+    hardware_decoder: Annotated[bool, _camera("On a Jetson, use it for RTSP.")] = True,
     fps: Annotated[
         float | None, _camera("At most this many frames a second. Pictures: 10.")
     ] = None,

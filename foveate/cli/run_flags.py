@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from typer import BadParameter, Context
 
 from foveate.edge import secrets, units
-from foveate.edge.config import EACH_CAMERAS, Config, Flags, about_camera, read_config
+from foveate.edge.config import EACH_CAMERAS, ONE_CAMERAS, Config, Flags, about_camera, read_config
 from foveate.edge.control.budget import LIMITS, Budget
 from foveate.edge.errors import FoveateError
 from foveate.edge.files import real_path, user_path, with_variables
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from foveate.edge.loop import Loop
 
 # `secrets.expand` fills these in, and hides them.
-SECRET = ("source", "mqtt", "webhook", "arrival_webhook", "notify", "token")
+SECRET = ("source", "motion_source", "mqtt", "webhook", "arrival_webhook", "notify", "token")
 NOT_SETTINGS = ("context", "config")
 CAMERAS = "foveate.cameras"  # in the context's `meta`
 Values = Mapping[str, Any]
@@ -101,6 +101,8 @@ def _camera(values: Values, history: Path | bool) -> "CameraSettings":
         values["source"],
         values["bundle"],
         **{name: values[name] for name in ("tau", "fps", "loop", "every_frame", "reuse", "wait")},
+        motion_source=values["motion_source"],
+        hardware_decoder=values["hardware_decoder"],
         framing=Framing.parse(
             values["size"], values["rotate"], values["roi"], values["mask"] or ()
         ),
@@ -127,8 +129,10 @@ def open_loop(context: Context, defaults: Values) -> "Loop":
     values, tables = context.params, context.meta.get(CAMERAS, {})
     budget = Budget.parse(*(values[name.replace("-", "_")] for name in LIMITS))
     duration_s = None if values["duration"] is None else units.DURATION.parse(values["duration"])
-    if tables and (values["source"] or values["name"]):
-        raise FoveateError("The config has [cameras] tables, so give no SOURCE or --name.")
+    if tables and any(map(values.get, ONE_CAMERAS)):
+        raise FoveateError(
+            "The config has [cameras] tables, so give no SOURCE, --motion-source or --name."
+        )
     if not (tables or values["source"]):
         raise BadParameter("Give a BUNDLE and a SOURCE, as in: foveate run common 0")
     from foveate import api

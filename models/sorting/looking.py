@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveate.edge.images import Image
+from foveate.edge.lazy_images import AnyImage
 from foveate.edge.runtime.geometry import Aim, Box
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.runtime.steps import ENCODE, FEATURES, Backend, Steps, Tensors, observe
@@ -30,7 +31,7 @@ class _KeepingFeatures:
         return outputs
 
 
-def _look(recognizer: Recognizer, picture: Image, aim: Aim | None = None) -> Look:
+def _look(recognizer: Recognizer, picture: AnyImage, aim: Aim | None = None) -> Look:
     """Always with a fixation, since the focus encoder is the better judge."""
     backend = _KeepingFeatures(recognizer.steps.backend)
     steps = Steps(backend, recognizer.steps.geometry)

@@ -8,6 +8,10 @@ from pathlib import Path
 
 CONTROL = Path(os.environ["FAKE_CAMERA"])  # `state` is plugged, unplugged, stalled or crashing
 JETSON_MODES = {"imx219": [(3280, 21), (1920, 30), (1280, 60)], "imx708": [(4608, 14)]}
+NVDEC = (
+    r'rtspsrc location="rtsp://[^"\\ !]+"( \w+=\w+)* ! rtp(h26[45])depay ! \2parse ! '
+    r"nvv4l2decoder ! nvvidconv ! video/x-raw,format=I420 ! appsink( [\w-]+=\w+)*"
+)
 
 
 def state():
@@ -31,6 +35,9 @@ class Webcam:
             width, fps = map(int, argus.groups())
             modes = JETSON_MODES[os.environ["FAKE_SENSOR"]]
             self.has_a_mode = any(width <= most and fps <= fastest for most, fastest in modes)
+        elif "nvv4l2decoder" in str(device):
+            assert api == cv2.CAP_GSTREAMER and re.fullmatch(NVDEC, device), device
+            self.format = "I420"
         else:
             note(f"open {device}")
 
@@ -53,6 +60,9 @@ class Webcam:
         return self.has_a_mode and state() != "unplugged"
 
     def retrieve(self):
+        if self.format == "I420":  # blue, so that a test can tell who decoded it
+            blue = np.full((*self.size[::-1], 3), (255, 0, 0), np.uint8)
+            return True, cv2.cvtColor(blue, cv2.COLOR_BGR2YUV_I420)
         return True, np.full((*self.size[::-1], 3), (0, 0, 255), np.uint8)
 
     def release(self):
