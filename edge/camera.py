@@ -87,6 +87,12 @@ class Camera:
         self.watcher = self._new_watcher()
         return events
 
+    def passes_over(self, frame: Frame) -> bool:
+        """It does so with a frame in which nothing has happened."""
+        if is_idle := not self.is_another_scene(frame) and self.watcher.is_idle(frame):
+            self.captured, self._number = frame.captured, frame.number
+        return is_idle
+
     def see(self, frame: Frame) -> None:
         self.frame, self._started = frame, time.perf_counter()
         now = Moment(frame.number, frame.scene_s, time.time(), frame.offset_s)

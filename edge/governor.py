@@ -75,7 +75,7 @@ class Governor:
     def _active(self) -> Sequence[Camera]:
         return [camera for camera in self._cameras if camera.connection == "up"] or self._cameras
 
-    def _is_thrifty(self, camera: Camera) -> bool:
+    def is_thrifty(self, camera: Camera) -> bool:
         """Whether nothing asks for a result on the frames that tracking does not read."""
         is_timed = self.budget.latency_ms or self.budget.deadline_ms
         return not (camera.may_wait or is_timed or self.results_are_read(camera))
@@ -83,7 +83,7 @@ class Governor:
     def _saving_s(self, camera: Camera) -> float:
         """Where something does ask, those frames are still the first thing to do without."""
         is_saving = time.monotonic() < self._saving_until and not camera.may_wait
-        return camera.watcher.interval_s if is_saving or self._is_thrifty(camera) else 0.0
+        return camera.watcher.interval_s if is_saving or self.is_thrifty(camera) else 0.0
 
     def _period_s(self) -> float:
         return 1 / sum(1 / max(c.source.period_s, self._saving_s(c)) for c in self._active())
@@ -96,7 +96,7 @@ class Governor:
         fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
         slowed_s = self.controller.settings.interval_s * self.controller.cameras
         interval_s, period_s = max(slowed_s, self._saving_s(camera)), camera.source.period_s
-        is_thrifty = self._is_thrifty(camera)
+        is_thrifty = self.is_thrifty(camera)
         camera.stride = max(camera.watcher.interval_s / period_s, 1) if is_thrifty else 1
         # Half a period early, so that the nearest frame is taken, not always a later one.
         paced = camera.captured + interval_s - period_s / 2 if interval_s else -math.inf

@@ -170,7 +170,8 @@ class Loop:
 
     def _receive(self, camera: Camera, item: Frame | Pause | Exception | None) -> list[Event]:
         if isinstance(item, Frame):
-            return self._see(camera, item)
+            is_idle = self._governor.is_thrifty(camera) and camera.passes_over(item)
+            return [] if is_idle else self._see(camera, item)
         if isinstance(item, Pause):
             return self._lose(camera, item.fault) if item.fault else []
         if item is None and self._stop.is_set():

@@ -34,7 +34,10 @@ class Monitor:
         self._watts: deque[float] = deque(maxlen=256)
         self._heard = time.monotonic()
         self._stop = threading.Event()
-        self._poll(self._read_power, self.meter.period_s)
+        if self.meter.source == "estimated":  # it is never slow, and waking a thread costs more
+            self._read_power()
+        else:
+            self._poll(self._read_power, self.meter.period_s)
         self._poll(self._read_temperature, THERMAL_PERIOD_S)
         self._poll(self._read_flags, FLAGS_PERIOD_S)
 
@@ -61,10 +64,13 @@ class Monitor:
 
     @property
     def failed(self) -> bool:
-        return time.monotonic() - self._heard > SILENT_S
+        return self.meter.source != "estimated" and time.monotonic() - self._heard > SILENT_S
 
     def take(self) -> Reading | None:
         """None where there is no news."""
+        is_due = time.monotonic() - self._heard >= 0.8 * self.meter.period_s
+        if self.meter.source == "estimated" and is_due:
+            self._read_power()
         fresh = [self._watts.popleft() for _ in range(len(self._watts))]
         if fresh:
             return Reading(sum(fresh) / len(fresh), self.temperature_c)

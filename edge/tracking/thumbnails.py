@@ -16,18 +16,24 @@ PATTERN_DEVIATION, RELATED = 6, 0.6  # levels, and a correlation
 NEARBY = np.ones((3, 3), np.uint8)
 
 
-def _sampled(plane: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Up to sixteen samples a pixel at any frame size, which averages noise away."""
-    if width < 0.4 * plane.shape[1]:
-        plane = cv2.resize(plane, (2 * width, 2 * height))
-    return cv2.resize(plane, (width, height))
-
-
 def thumbnail(frame: AnyImage) -> Image:
     rows, columns = frame.shape[:2]
     zoom = min(math.sqrt(PIXELS / (rows * columns)), 1)
+
+    def sampled(plane: np.ndarray, width: int, height: int) -> np.ndarray:
+        """Sixteen samples a pixel average noise away. In a plane that is coarser, four do."""
+        if zoom < 0.4 and plane.shape[1] >= columns:
+            plane = cv2.resize(plane, (2 * width, 2 * height))
+        return cv2.resize(plane, (width, height))
+
     size = max(4, round(columns * zoom)), max(4, round(rows * zoom))
-    return lazy(preview_of(frame)).read(WHOLE, size, _sampled)
+    return lazy(preview_of(frame)).read(WHOLE, size, sampled)
+
+
+def probe(frame: AnyImage, like: Image) -> Image:
+    """Every other pixel of the thumbnail `like`, from a few samples and at a fifth of the cost."""
+    size = like.shape[1] // 2, like.shape[0] // 2
+    return lazy(preview_of(frame)).read(WHOLE, size, lambda plane, *size: cv2.resize(plane, size))
 
 
 def grey(picture: np.ndarray) -> np.ndarray:

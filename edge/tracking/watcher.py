@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+import cv2
+
 from foveate.edge.images import Image
 from foveate.edge.records import NONE, UNCERTAIN
 from foveate.edge.runtime.geometry import Box, Geometry
@@ -10,12 +12,13 @@ from foveate.edge.tracking.motion import Motion
 from foveate.edge.tracking.objects import Objects
 from foveate.edge.tracking.regions import Region
 from foveate.edge.tracking.subjects import Subject
-from foveate.edge.tracking.thumbnails import is_blank, thumbnail
+from foveate.edge.tracking.thumbnails import NOISE, is_blank, probe, thumbnail
 from foveate.edge.tracking.tracked import TrackedObject
 from foveate.edge.tracking.visits import NOTHING, Moment, Naming, Reporting, Visit
 from foveate.edge.tracking.whole_frame import Scene, SceneVisits
 
 MOTION_INTERVAL_S = 0.1
+IDLE_INTERVAL_S = 0.45  # for an empty scene in which a probe finds no change
 
 
 class Watcher:
@@ -40,6 +43,8 @@ class Watcher:
         self._shape: tuple[int, ...] = ()
         self._now: Moment | None = None
         self._seconds = self._unseen_s = 0.0
+        self._probed: Image | None = None  # the frame last seen, if no object was in it
+        self._was_idle = False
         self._ended: list[Visit] = []
         self.is_blank = False
         self._masks: tuple[Box, ...] = ()
@@ -69,6 +74,24 @@ class Watcher:
     def last_subjects(self) -> list[Subject]:
         """Where no frame will follow, so that no object waits for a better view."""
         return self._objects.last_subjects() if self._objects else []
+
+    def is_idle(self, frame: Frame) -> bool:
+        """Whether the scene is still empty, so that this frame need not be seen."""
+        if not (self._now and self._motion and self._motion.found) or any(self._objects or ()):
+            self._probed = None
+            return False
+        probed, before = probe(frame.image, self._motion.found.picture), self._probed
+        is_recent = frame.scene_s - self._now.scene_s < IDLE_INTERVAL_S
+        if (
+            before is not None
+            and is_recent
+            and frame.image.shape == self._shape
+            and cv2.norm(probed, before, cv2.NORM_INF) <= NOISE
+        ):
+            self._was_idle = True
+            return True
+        self._probed = probed
+        return False
 
     def see(self, frame: Frame, now: Moment, period_s: float) -> None:
         """While objects are tracked, most frames need not even be shrunk."""
@@ -104,12 +127,14 @@ class Watcher:
             self._objects = Objects(
                 self._motion, self._geometry, self._naming, self._reporting, self._ids
             )
-            self._shape = frame.image.shape
+            self._shape, self._probed = frame.image.shape, None
         elif frame.masks != self._masks:
             self._motion.mask(_masks(frame, picture))
         self._masks = frame.masks
         blobs = self._motion.see(picture, self._objects.occupied(now.scene_s), self._unseen_s)
-        self._objects.follow(blobs, frame, now, self._unseen_s)
+        # What is new was not there while the scene was idle.
+        seconds, self._was_idle = self.interval_s if self._was_idle else self._unseen_s, False
+        self._objects.follow(blobs, frame, now, seconds)
         self._motion.learn(self._objects.occupied(now.scene_s), self._unseen_s)
 
     def in_view(self) -> list[TrackedObject]:
