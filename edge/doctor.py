@@ -17,14 +17,14 @@ import numpy as np
 from foveate.edge.control.advice import SHARING
 from foveate.edge.control.channel import in_words, running
 from foveate.edge.errors import FoveateError
-from foveate.edge.observer import profile
+from foveate.edge.observer import batch_ms, profile
 from foveate.edge.records import UNNAMED, CameraStatus, Finding
 from foveate.edge.runtime.bundle import open_bundle
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.secrets import without_secrets
 from foveate.edge.sources.drivers import has_gstreamer
-from foveate.edge.sources.frames import Frame, Pace
-from foveate.edge.sources.opening import open_source
+from foveate.edge.sources.frames import Frame, Pace, Source
+from foveate.edge.sources.opening import open_source, uses_hardware_decoder
 from foveate.edge.telemetry import power_modes
 from foveate.edge.telemetry.board import GENERIC, Board, detect, jetson_linux, usual_camera
 from foveate.edge.telemetry.power import find_meter
@@ -32,7 +32,7 @@ from foveate.edge.telemetry.sysroot import sysroot
 from foveate.edge.telemetry.thermal import Thermal
 
 LOW_DISK_MB = 500
-POWER_S, CAMERA_S = 1.5, 20
+POWER_S, CAMERA_S, DECODING_S = 1.5, 20, 2.0
 CAMERAS = ("dev/video*", "dev/media*")
 GPU = ("dev/nvmap", "dev/dri/renderD*")
 
@@ -54,7 +54,12 @@ def _versions(board: Board) -> Iterator[Finding]:
     yield Finding("versions", ", ".join(map(" ".join, versions.items())))
     if board.target == "jetson" and not has_gstreamer():
         fix = "Remove pip's opencv-python, so that JetPack's OpenCV is used."
-        yield Finding("OpenCV", "It has no GStreamer, which CSI cameras need.", "warning", fix)
+        yield Finding(
+            "OpenCV",
+            "It has no GStreamer, which CSI cameras and the hardware decoder need.",
+            "warning",
+            fix,
+        )
 
 
 def _tensorrt(board: Board) -> Iterator[Finding]:
@@ -69,9 +74,10 @@ def timing(recognizer: Recognizer) -> str:
     fixation = f", fixation {costs.fixation.mean_ms:.1f} ms" * bool(
         recognizer.steps.geometry.max_fixations
     )
-    return (
-        f"passes its check on {recognizer.backend}: glance {costs.glance.mean_ms:.1f} ms{fixation}"
-    )
+    said = f"glance {costs.glance.mean_ms:.1f} ms{fixation}"
+    if recognizer.batch > 1:
+        said += f"; a batch of {recognizer.batch} of each takes {batch_ms(recognizer):.1f} ms"
+    return f"passes its check on {recognizer.backend}: {said}"
 
 
 def _precision(folder: Path, name: str) -> Iterator[Finding]:
@@ -89,13 +95,37 @@ def _running_camera(camera: CameraStatus, name: str) -> Iterator[Finding]:
     yield Finding(name, f"{camera.source}: the running loop gets {camera.fps:.1f} fps")
 
 
-def _camera(source: str, name: str) -> Iterator[Finding]:
+def _first_frame(camera: Source) -> Frame:
     patience = time.monotonic() + CAMERA_S
-    with contextlib.closing(open_source(source, wait=True)) as camera:
-        while not isinstance(frame := camera.next(Pace(), threading.Event()), Frame):
-            if frame is None or frame.fault or time.monotonic() > patience:
-                raise FoveateError(f"{camera.name}: {(frame and frame.fault) or 'no frame came'}.")
+    while not isinstance(frame := camera.next(Pace(), threading.Event()), Frame):
+        if frame is None or frame.fault or time.monotonic() > patience:
+            raise FoveateError(f"{camera.name}: {(frame and frame.fault) or 'no frame came'}.")
+    return frame
+
+
+def _decoding_percent(source: str, hardware_decoder: bool) -> tuple[float, bool]:
+    """Of one core, for every frame. And whether the hardware did it."""
+    with contextlib.closing(open_source(source, hardware_decoder=hardware_decoder)) as camera:
+        _first_frame(camera)
+        before, started = camera.cpu, time.monotonic()
+        while (seconds := time.monotonic() - started) < DECODING_S:
+            _first_frame(camera)
+        used = np.subtract(camera.cpu, before)
+        return 100 * used.sum() / seconds, camera.cpu.processes_s > before.processes_s
+
+
+def _camera(source: str, name: str) -> Iterator[Finding]:
+    with contextlib.closing(open_source(source, wait=True, hardware_decoder=False)) as camera:
+        frame = _first_frame(camera)
     yield Finding(name, "{} gives {}x{}".format(camera.name, *frame.image.shape[1::-1]))
+    if uses_hardware_decoder(source):
+        (by_cpu, _), (percent, works) = (_decoding_percent(source, on) for on in (False, True))
+        said = f"{camera.name} takes {by_cpu:.0f}% of a core on the CPU"
+        if works:
+            yield Finding("decoder", f"{said}, and {percent:.0f}% with the hardware decoder")
+        else:
+            fix = "Set the camera to H.264 or H.265 over TCP, and install nvidia-l4t-gstreamer."
+            yield Finding("decoder", f"{said}. The hardware decoder is not used.", "warning", fix)
 
 
 def _sensors(board: Board, is_running: bool) -> Iterator[Finding]:

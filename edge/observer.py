@@ -1,4 +1,4 @@
-"""Makes the observations that the scheduler chooses: one at a time, for every camera."""
+"""Makes the observations that the scheduler chooses: for every camera, and on a GPU in batches."""
 
 import math
 import time
@@ -10,8 +10,9 @@ import numpy as np
 
 from foveate.edge.camera import Camera
 from foveate.edge.control.controller import Controller
-from foveate.edge.control.costs import StepCosts
+from foveate.edge.control.costs import StepCosts, Timing
 from foveate.edge.records import StopReason
+from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.runtime.steps import Steps
 from foveate.edge.tracking.scheduler import Scheduler
 from foveate.edge.tracking.subjects import Answer, Observation, Subject
@@ -31,6 +32,23 @@ def profile(steps: Steps) -> StepCosts:
             steps.fixate(frame, belief)
         runs.append((1000 * (glanced - started), 1000 * (time.perf_counter() - glanced)))
     return StepCosts(*np.min(runs, axis=0).tolist())
+
+
+def batch_ms(recognizer: Recognizer) -> float:
+    """Of a whole batch of glances, each with its fixation."""
+    steps, frame, runs = recognizer.steps, np.full((480, 640, 3), 128, np.uint8), []
+
+    def look(_: int) -> None:
+        belief = steps.glance(frame)
+        if steps.geometry.max_fixations:
+            steps.fixate(frame, belief)
+
+    with ThreadPoolExecutor(recognizer.batch) as threads:
+        for _ in range(1 + PROFILE_RUNS):
+            started = time.perf_counter()
+            list(threads.map(look, range(recognizer.batch)))
+            runs.append(1000 * (time.perf_counter() - started))
+    return min(runs)
 
 
 def profile_each(cameras: Sequence[Camera]) -> dict[Camera, StepCosts]:
@@ -56,17 +74,27 @@ class _Job:
     camera: Camera
     subject: Subject
     observation: Observation
+
+    def make(self) -> Answer:
+        return self.observation.make(self.camera.recognizer.steps)
+
+
+@dataclass
+class _Batch:
+    """Observations that are due together. They share its time equally."""
+
+    jobs: list[_Job]
     started: float = field(default_factory=time.perf_counter)
     counted_ms: float = 0.0
 
-    def make(self) -> tuple[Answer, float]:
-        started = time.perf_counter()
-        answer = self.observation.make(self.camera.recognizer.steps)
-        return answer, 1000 * (time.perf_counter() - started)
+    def make(self, threads: ThreadPoolExecutor) -> tuple[list[Answer], float]:
+        started, (first, *others) = time.perf_counter(), self.jobs
+        answers = threads.map(_Job.make, others)
+        return [first.make(), *answers], 1000 * (time.perf_counter() - started)
 
 
 class Observer:
-    """An observation that would hold up a next frame runs on a thread, one at a time."""
+    """A batch that would hold up a next frame runs on a thread, one at a time."""
 
     def __init__(
         self, controller: Controller, costs: Mapping[Camera, StepCosts], wake: Callable[[], None]
@@ -75,7 +103,9 @@ class Observer:
         self._controller, self._costs, self._wake = controller, costs, wake
         self._scheduler, self._work = Scheduler[Camera](), Work()
         self._thread = ThreadPoolExecutor(1, "observer")
-        self._pending: tuple[_Job, Future[tuple[Answer, float]]] | None = None
+        self._batch = min(camera.recognizer.batch for camera in costs)
+        self._helpers = ThreadPoolExecutor(max(self._batch - 1, 1), "batch")
+        self._pending: tuple[_Batch, Future[tuple[list[Answer], float]]] | None = None
 
     def serve(
         self, cameras: Sequence[Camera], subjects: Callable[[Watcher], list[Subject]], until: float
@@ -88,33 +118,49 @@ class Observer:
             return
         for camera in cameras:
             camera.refusal = None
-        while True:
-            wanting = {c: list(filter(c.wants, subjects(c.watcher))) for c in cameras}
+        while jobs := self._due(cameras, subjects):
+            batch, worst_s = _Batch(jobs), sum(self._timing(job).worst_ms for job in jobs) / 1000
+            # A frame's result needs an answer, so the scene's first glance is waited for.
+            must_wait = any(j.subject.answer is None and not j.subject.is_urgent for j in jobs)
+            if time.monotonic() + worst_s > until and not must_wait:
+                self._pending = batch, self._thread.submit(batch.make, self._helpers)
+                self._pending[1].add_done_callback(lambda _: self._wake())
+                return
+            self._record_all(batch, *batch.make(self._helpers))
+
+    def _due(
+        self, cameras: Sequence[Camera], subjects: Callable[[Watcher], list[Subject]]
+    ) -> list[_Job]:
+        """The scheduler's next choices, one for a subject."""
+        jobs: list[_Job] = []
+        wanting = {c: list(filter(c.wants, subjects(c.watcher))) for c in cameras}
+        while len(jobs) < self._batch:
             allowed = {camera: each for camera, each in wanting.items() if not camera.refusal}
             if not (chosen := self._scheduler.choose(allowed)):
-                return
-            (camera, subject), costs = chosen, self._costs[chosen[0]]
+                break
+            camera, subject = chosen
             assert subject.view is not None
             job = _Job(camera, subject, Observation(subject.view, subject.progress))
             if not job.observation.is_glance:
-                if refusal := self._refusal(camera):
+                fixating = [one.camera for one in jobs if not one.observation.is_glance]
+                if refusal := self._refusal(camera, fixating):
                     camera.refusal = refusal
                     continue
                 self._scheduler.fixated(camera, wanting)
-            timing = costs.glance if job.observation.is_glance else costs.fixation
-            # A frame's result needs an answer, so the scene's first glance is waited for.
-            must_wait = subject.answer is None and not subject.is_urgent
-            if time.monotonic() + timing.worst_ms / 1000 > until and not must_wait:
-                self._pending = job, self._thread.submit(job.make)
-                self._pending[1].add_done_callback(lambda _: self._wake())
-                return
-            self._record(job, *job.make())
+            wanting[camera].remove(subject)
+            jobs.append(job)
+        return jobs
 
-    def _refusal(self, camera: Camera) -> StopReason | None:
-        """Why it may not have a fixation just now."""
+    def _timing(self, job: _Job) -> Timing:
+        costs = self._costs[job.camera]
+        return costs.glance if job.observation.is_glance else costs.fixation
+
+    def _refusal(self, camera: Camera, fixating: list[Camera]) -> StopReason | None:
+        """Why it may not have a fixation just now, beside those of the cameras `fixating`."""
         controller, costs = self._controller, self._costs[camera]
         cap, is_short = controller.settings.cap, controller.settings.cap < controller.max_fixations
-        if (len(self._work.fixations_ms) if is_short else camera.new_fixations) >= cap:
+        by_all = len(self._work.fixations_ms) + len(fixating)
+        if (by_all if is_short else camera.new_fixations + fixating.count(camera)) >= cap:
             return "budget"
         if camera.frame and camera.may_wait:
             age_ms = 1000 * (time.monotonic() - camera.frame.captured)
@@ -128,27 +174,32 @@ class Observer:
         """Whether the thread is free. Its time counts as it passes, as a power sensor sees it."""
         if self._pending is None:
             return True
-        (job, future), called = self._pending, time.perf_counter()
+        (batch, future), called = self._pending, time.perf_counter()
         is_done = bool(wait([future], None if may_block else 0).done)
         waited_ms = 1000 * (time.perf_counter() - called)
-        so_far_ms = future.result()[1] if is_done else 1000 * (called - job.started)
-        self._work.background_ms += max(self._count(job, so_far_ms) - waited_ms, 0)
+        so_far_ms = future.result()[1] if is_done else 1000 * (called - batch.started)
+        self._work.background_ms += max(self._count(batch, so_far_ms) - waited_ms, 0)
         if is_done:
             self._pending = None
-            self._record(job, *future.result())
+            self._record_all(batch, *future.result())
         return is_done
 
-    def _count(self, job: _Job, so_far_ms: float) -> float:
-        new_ms, job.counted_ms = max(so_far_ms - job.counted_ms, 0), so_far_ms
-        self._work.fixating_ms += new_ms * (not job.observation.is_glance)
+    def _count(self, batch: _Batch, so_far_ms: float) -> float:
+        new_ms, batch.counted_ms = max(so_far_ms - batch.counted_ms, 0), so_far_ms
+        fixations = sum(not job.observation.is_glance for job in batch.jobs)
+        self._work.fixating_ms += new_ms * fixations / len(batch.jobs)
         return new_ms
+
+    def _record_all(self, batch: _Batch, answers: list[Answer], milliseconds: float) -> None:
+        self._count(batch, milliseconds)
+        for job, answer in zip(batch.jobs, answers, strict=True):
+            self._record(job, answer, milliseconds / len(answers))
 
     def _record(self, job: _Job, answer: Answer, milliseconds: float) -> None:
         camera, work, is_glance = job.camera, self._work, job.observation.is_glance
-        self._count(job, milliseconds)
         (work.glances_ms if is_glance else work.fixations_ms).append(milliseconds)
-        if (costs := self._costs[camera]) is not self._controller.costs:
-            (costs.glance if is_glance else costs.fixation).add(milliseconds)
+        if self._costs[camera] is not self._controller.costs:
+            self._timing(job).add(milliseconds)
         camera.count(answer)
         if job.subject.progress is not job.observation.earlier:  # it was restarted meanwhile
             return
@@ -163,7 +214,7 @@ class Observer:
 
     def is_owed(self, camera: Camera, subject: Subject) -> bool:
         """Whether its next observation is under way, or only waits for its turn."""
-        if self._pending and self._pending[0].subject is subject:
+        if self._pending and any(job.subject is subject for job in self._pending[0].jobs):
             return True
         return camera.wants(subject) and not camera.refusal
 
@@ -175,3 +226,4 @@ class Observer:
 
     def close(self) -> None:
         self._thread.shutdown()
+        self._helpers.shutdown()

@@ -8,6 +8,7 @@ import ctypes
 import enum
 import itertools
 import json
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,16 +26,17 @@ class Gpu:
     )
     cudaStreamCaptureMode = enum.Enum("mode", "cudaStreamCaptureModeThreadLocal")
     cudaDeviceScheduleBlockingSync = 4
-    OK, STREAM = cudaError_t.cudaSuccess, 77
+    OK = cudaError_t.cudaSuccess
 
     def __init__(self):
         self.name, self.lost, self.can_capture = b"Orin", False, True
         self.memory, self._addresses = {}, itertools.count(1)
-        self.pending, self.captured = [], None
+        self.pending, self.captured = {}, {}  # by stream
         self.launches = self.downloaded = 0
+        self.thread, self.used = threading.local(), set()
 
-    def enqueue(self, work):
-        (self.pending if self.captured is None else self.captured).append(work)
+    def enqueue(self, stream, work):
+        self.captured.get(stream, self.pending[stream]).append(work)
 
     def cudaSetDeviceFlags(self, flags):
         return (self.OK,)
@@ -43,46 +45,47 @@ class Gpu:
         return self.OK, SimpleNamespace(name=self.name, major=8, minor=7)
 
     def cudaStreamCreate(self):
-        return self.OK, self.STREAM
+        self.pending[stream := 77 + len(self.pending)] = []
+        return self.OK, stream
 
     def cudaStreamDestroy(self, stream):
         return (self.OK,)
 
     def cudaMalloc(self, size):
-        assert self.captured is None
+        assert not getattr(self.thread, "is_capturing", False)
         self.memory[address := next(self._addresses)] = bytearray(b"\xff" * size)
         return self.OK, address
 
     def cudaFree(self, devPtr):
-        self.cudaStreamSynchronize(self.STREAM)
         del self.memory[devPtr]
         return (self.OK,)
 
     def cudaMemcpyAsync(self, dst, src, count, kind, stream):
-        assert stream == self.STREAM
         source, target = kind.name.removeprefix("cudaMemcpy").split("To")
         assert (src in self.memory, dst in self.memory) == (source == "Device", target == "Device")
         staged = ctypes.string_at(src, count) if source == "Host" else self.memory[src]
         assert len(staged) == count and (target == "Host" or len(self.memory[dst]) == count)
         if target == "Host":
             self.downloaded += count
-            self.enqueue(lambda: ctypes.memmove(dst, bytes(staged), count))
+            self.enqueue(stream, lambda: ctypes.memmove(dst, bytes(staged), count))
         else:
-            self.enqueue(lambda buffer=self.memory[dst]: buffer.__setitem__(slice(None), staged))
+            self.enqueue(
+                stream, lambda buffer=self.memory[dst]: buffer.__setitem__(slice(None), staged)
+            )
         return (self.OK,)
 
     def cudaStreamSynchronize(self, stream):
-        while self.pending:
-            self.pending.pop(0)()
+        while self.pending[stream]:
+            self.pending[stream].pop(0)()
         return (self.cudaError_t.cudaErrorLaunchFailure if self.lost else self.OK,)
 
     def cudaStreamBeginCapture(self, stream, mode):
-        assert self.captured is None and mode in self.cudaStreamCaptureMode
-        self.captured = []
+        assert stream not in self.captured and mode in self.cudaStreamCaptureMode
+        self.captured[stream], self.thread.is_capturing = [], True
         return (self.OK,)
 
     def cudaStreamEndCapture(self, stream):
-        graph, self.captured = self.captured, None
+        graph, self.thread.is_capturing = self.captured.pop(stream), False
         return (self.OK, graph) if self.can_capture else (self.cudaError_t(1), None)
 
     def cudaGetLastError(self):
@@ -94,7 +97,8 @@ class Gpu:
     def cudaGraphLaunch(self, graphExec, stream):
         assert isinstance(graphExec, tuple) and graphExec
         self.launches += 1
-        self.pending += graphExec
+        self.pending[stream] += graphExec
+        self.used.add(stream)
         return (self.OK,)
 
     def cudaGraphDestroy(self, graph):
@@ -221,10 +225,12 @@ def tensorrt(version, gpu):
             return True
 
         def execute_async_v3(self, stream_handle):
-            assert stream_handle == gpu.STREAM and self.buffers.keys() == self.engine.tensors.keys()
-            assert self.has_run or gpu.captured is None, "a capture needs one plain run first"
+            assert self.buffers.keys() == self.engine.tensors.keys()
+            assert self.has_run or stream_handle not in gpu.captured, (
+                "a capture needs one plain run first"
+            )
             self.has_run = True
-            gpu.enqueue(self.compute)
+            gpu.enqueue(stream_handle, self.compute)
             return True
 
         def compute(self):

@@ -21,6 +21,7 @@ from fakes import RedSpotter
 from servers import free_port, mediamtx, program, publisher, started, until
 
 from foveate import Budget, FoveateError
+from foveate.edge import doctor
 from foveate.edge.camera import Camera
 from foveate.edge.images import encode_image
 from foveate.edge.loop import Loop
@@ -289,6 +290,8 @@ def test_a_jetson_decodes_in_hardware_where_that_works(
     url = f'rtsp://viewer:{PASSWORD}@127.0.0.1:{port}/camera?name="a!b"'
     with mediamtx(tmp_path, port, PASSWORD), publisher(port):
         assert colour_of(url, hardware_decoder=is_on) == pytest.approx(colour, abs=4)
+        found = {one.name: one for one in doctor.examine(None, {"camera": url})} if is_on else {}
+    assert not is_on or ("with the hardware" in found["decoder"].found) == (state == "plugged")
     assert ("Decoding on the CPU" in warnings.text) == (state == "crashing")
 
 

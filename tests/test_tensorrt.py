@@ -3,6 +3,7 @@
 import gc
 import inspect
 import json
+import math
 import os
 import subprocess
 import sys
@@ -16,12 +17,19 @@ import onnx
 import pytest
 import torch
 from boards import orin_nano, write
+from fakes import filmed
 from servers import require
+from synthetic import COLOURS, coloured_frame
 
 import foveate
 from foveate.calibrate import torch_trt
+from foveate.edge import doctor
+from foveate.edge.camera import Camera
 from foveate.edge.files import cache_folder
 from foveate.edge.images import find_files
+from foveate.edge.loop import Loop
+from foveate.edge.sources.frames import Frame
+from foveate.edge.tracking.watcher import Watcher
 
 
 def skip_without(module):
@@ -96,6 +104,24 @@ def test_threads_that_share_a_recognizer_get_their_own_answers(install, jetson_b
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(scores, paths)) == list(map(scores, paths))
+
+
+def test_cameras_that_are_due_together_share_a_batch(install, jetson_bundle):
+    trt, gpu = install("10.3.0")
+    recognizer = foveate.load(jetson_bundle, backend="tensorrt", precision="fp16")
+    frames = {name: coloured_frame(name, np.random.default_rng(0)) for name in COLOURS}
+    cameras = [Camera(recognizer, filmed(None, 0, 10), tau=1, name=name) for name in frames]
+    with Loop(cameras, foveate.Budget()) as loop:
+        for camera, frame in zip(cameras, frames.values(), strict=True):
+            camera.see(Frame(0, frame, 0, 0))
+        sizes, record = [], loop._observer._record_all
+        loop._observer._record_all = lambda *done: sizes.append(len(done[1])) or record(*done)
+        loop._observer.serve(cameras, Watcher.subjects, math.inf)
+        answers = [camera.watcher.scene.answer.belief for camera in cameras]
+    assert sizes == [3] * 5 and len(gpu.used) > 1 and len(trt.builds) == 8
+    for belief, frame in zip(answers, frames.values(), strict=True):
+        assert belief.probabilities.max() == recognizer.classify(frame, tau=1).confidence
+    assert "a batch of 4" in doctor.timing(recognizer)
 
 
 def test_the_service_uses_engines_that_the_deploying_user_built(

@@ -46,6 +46,7 @@ class Recognizer:
     backend: str = "torch"
     precisions: dict[str, str] = field(default_factory=dict)  # of each graph
     groups: dict[str, list[int]] = field(default_factory=dict)
+    batch: int = 1  # observations that are best made together
 
     @classmethod
     def from_bundle(
@@ -68,6 +69,7 @@ class Recognizer:
             runtime.name,
             {name: graph.precision for name, graph in variant.graphs.items()},
             manifest.groups,
+            runtime.batch,
         )
 
     @property

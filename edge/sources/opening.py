@@ -35,6 +35,10 @@ def _is_jetson() -> bool:
     return detect(sysroot()).target == "jetson"
 
 
+def uses_hardware_decoder(name: str) -> bool:
+    return name.lower().startswith(("rtsp://", "rtsps://")) and _is_jetson()
+
+
 def _camera(name: str, size: Size | None, fps: float | None) -> Camera | None:
     scheme, is_url, rest = name.partition("://")
     scheme = scheme.lower()
@@ -94,7 +98,7 @@ def _streams(
 
     if not (watched := _stream_url(secrets.expand(motion_source)) if motion_source else url):
         raise FoveateError("The motion source must be a stream, such as rtsp://camera/small.")
-    is_accelerated = hardware_decoder and watched.startswith("rtsp") and _is_jetson()
+    is_accelerated = hardware_decoder and uses_hardware_decoder(watched)
     connect = partial(HardwareConnection if is_accelerated else StreamConnection, watched, fps)
     return (lambda: TwoStreams(connect(), url, fps)) if motion_source else connect
 

@@ -25,6 +25,7 @@ CORES = "sys/devices/system/cpu"
 
 class Runtime(Protocol):
     name: str
+    batch: int  # steps that it runs side by side
     identity: str  # changes with whatever may change its results or its speed
 
     def open(self, bundle: Bundle, file: str) -> Graph: ...

@@ -46,7 +46,7 @@ class OrtGraph:
 
 
 class Ort:
-    name = "cpu"
+    name, batch = "cpu", 1
 
     def __init__(self, threads: int) -> None:
         self._threads = threads

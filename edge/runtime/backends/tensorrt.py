@@ -1,5 +1,7 @@
 """The step graphs on TensorRT 10 or 11, with no torch. It never falls back to the CPU."""
 
+import itertools
+import threading
 from importlib import import_module
 from typing import Any
 
@@ -10,9 +12,10 @@ from foveate.edge.progress import log
 from foveate.edge.runtime.backends.cuda import Cuda, Resident
 from foveate.edge.runtime.backends.engines import Engines
 from foveate.edge.runtime.bundle import Bundle
-from foveate.edge.runtime.steps import READ_BY_HOST, Tensors, output_name
+from foveate.edge.runtime.steps import READ_BY_HOST, Graph, Tensors, output_name
 
 VERSIONS = ("10", "11")
+BATCH = 4
 
 
 class _Step:
@@ -85,7 +88,9 @@ class _Step:
 
 
 class TensorRt:
-    name = "tensorrt"
+    """Each thread of a batch has its own stream, and its own context on the shared engines."""
+
+    name, batch = "tensorrt", BATCH
 
     def __init__(self) -> None:
         try:
@@ -100,10 +105,27 @@ class TensorRt:
             raise FoveateError(
                 f"This is TensorRT {version}; foveate needs 10 or 11, as in JetPack 6.1 and later."
             )
-        self._cuda = Cuda()
-        self._engines = Engines(self._trt, self._cuda.gpu)
-        self.identity = f"TensorRT {version} on {self._cuda.gpu}"
+        self._streams = [Cuda() for _ in range(BATCH)]
+        self._engines = Engines(self._trt, self._streams[0].gpu)
+        self._turns, self._own = itertools.cycle(self._streams), threading.local()
+        self._lock = threading.Lock()
+        self.identity = f"TensorRT {version} on {self._streams[0].gpu}"
 
-    def open(self, bundle: Bundle, file: str) -> _Step:
+    def _stream(self) -> Cuda:
+        """A thread keeps it, since a crop's tokens are read before anything has waited for them."""
+        if not hasattr(self._own, "stream"):
+            self._own.stream = next(self._turns)
+        return self._own.stream
+
+    def open(self, bundle: Bundle, file: str) -> Graph:
         engine = self._engines.get(bundle.folder / file, bundle.manifest.checksums[file])
-        return _Step(self._trt, self._cuda, self._engines, engine, file.partition(".")[0])
+        steps: dict[Cuda, _Step] = {}
+
+        def run(inputs: Tensors) -> Tensors:
+            if step := steps.get(cuda := self._stream()):
+                return step(inputs)
+            with self._lock:  # an engine makes one context at a time
+                steps[cuda] = _Step(self._trt, cuda, self._engines, engine, file.partition(".")[0])
+                return steps[cuda](inputs)
+
+        return run
