@@ -26,6 +26,7 @@ BLOCK_FRAMES, BLOCK_BYTES = 50, 2**28
 VIDEO_FRAMES = 300
 CURVE_FIXATIONS = (0, 0.05, 0.12, 0.5, 1, 2)
 RESAMPLES = 200
+CASCADE_CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 class Difference(msgspec.Struct):
@@ -61,6 +62,8 @@ class Benchmark(msgspec.Struct):
     ours: list[Entry]
     baselines: list[Entry]
     stop_rules: dict[str, StopRule]
+    # The `tau` of each is the confidence under which the second network is asked.
+    cascade: list[Entry] = []
     footprint: Footprint | None = None
     video: VideoBenchmark | None = None  # the camera loop, where the data is a video
 
@@ -106,12 +109,14 @@ class _Contender:
     name: str
     recognizer: Recognizer
     tau: float | None
-    rows: list[tuple[float, int, int]] = field(default_factory=list)
+    rows: list[tuple[float, int, int, float]] = field(default_factory=list)
 
     def run(self, frames: list[Image]) -> None:
         self.recognizer.classify(frames[0], self.tau)
         results = (self.recognizer.classify(frame, self.tau) for frame in frames)
-        self.rows += [(r.latency_ms, len(r.fixations), r.class_index) for r in results]
+        self.rows += [
+            (r.latency_ms, len(r.fixations), r.class_index, r.confidence) for r in results
+        ]
 
     def correct(self, ours: Recognizer, truth: np.ndarray) -> np.ndarray:
         theirs = self.recognizer
@@ -122,7 +127,7 @@ class _Contender:
         return np.array(self.rows)[:, 2] == truth
 
     def entry(self, correct: np.ndarray | None) -> Entry:
-        latencies, fixations, _ = np.array(self.rows).T
+        latencies, fixations, *_ = np.array(self.rows).T
         gmacs = self.recognizer.step_gmacs
         return Entry(
             self.name,
@@ -153,11 +158,14 @@ def benchmark(
     workload: Workload,
     taus: Sequence[float],
     curve: bool,
+    cascade: Sequence[str] = (),
 ) -> Benchmark:
+    """`cascade` names two of the `baselines`, the cheaper first."""
     default_tau = recognizer.table.default_tau
     chosen = sorted({default_tau, *taus, *(curve_taus(recognizer) if curve else ())})
     ours = [_Contender(recognizer.description, recognizer, tau) for tau in chosen]
     rivals = [_Contender(name, baseline, None) for name, baseline in baselines.items()]
+    stages = [rivals[list(baselines).index(name)] for name in cascade]
     labels, traces, times = [], [], []
     for block in _blocks(workload.frames("Timing")):
         for contender in (*ours, *rivals):
@@ -188,8 +196,28 @@ def benchmark(
         default_tau=default_tau,
         ours=[entry for entry, _ in entries],
         baselines=[entry for entry, _ in rival_entries],
+        cascade=_cascade(stages, recognizer, labels) if stages and labels[0] is not None else [],
         stop_rules=_stop_rules(Trace.join(traces), np.mean(times, 0).tolist()) if traces else {},
     )
+
+
+def _cascade(stages: list[_Contender], ours: Recognizer, labels: list) -> list[Entry]:
+    """From each image's own times and answers in the two networks."""
+    first, second = stages
+    (first_ms, *_, confidence), (second_ms, *_) = np.array(first.rows).T, np.array(second.rows).T
+    right = [stage.correct(ours, np.array(labels)) for stage in stages]
+    gmacs = [stage.recognizer.step_gmacs[0] for stage in stages]
+
+    def entry(least: float) -> Entry:
+        share = float((is_asked := confidence < least).mean())
+        latency_ms = float((first_ms + is_asked * second_ms).mean())
+        top1, name = (
+            curves.percent(np.where(is_asked, *right[::-1])),
+            f"{first.name}, {second.name}",
+        )
+        return Entry(name, least, latency_ms, share, gmacs[0] + share * gmacs[1], top1)
+
+    return list(map(entry, CASCADE_CONFIDENCES))
 
 
 def _stop_rules(trace: Trace, costs: list[float]) -> dict[str, StopRule]:

@@ -112,7 +112,7 @@ def measure_image(
     """
     steps, stamps, exits = recognizer.steps, [time.perf_counter()], []
     frame = steps.geometry.region(photo).window(photo)
-    belief = steps.glance(frame)
+    belief = steps.glance_at_photo(frame)
 
     def stamp_before_fixating(_: object) -> None:
         stamps.append(time.perf_counter())

@@ -1,5 +1,6 @@
 """Plots of accuracy against cost, and of a run over time."""
 
+import re
 from array import array
 from pathlib import Path
 
@@ -54,9 +55,18 @@ def plot_benchmark(found: Benchmark, path: Path) -> None:
     for entry in (*found.ours, *found.baselines):
         assert entry.top1 is not None
         if entry.tau is None:
-            _point(axes, entry.name.split(".")[0], entry.latency_ms, entry.top1, OTHERS)
+            _point(
+                axes,
+                re.sub(r"\.\S+", "", entry.name) or entry.name,
+                entry.latency_ms,
+                entry.top1,
+                OTHERS,
+            )
         elif entry.tau == found.default_tau:
             _point(axes, "default tau", entry.latency_ms, entry.top1, OURS, above=True)
+    if found.cascade:
+        costs, right = np.array([(entry.latency_ms, entry.top1) for entry in found.cascade]).T
+        axes.plot(costs, right, ".--", color=BUDGET, label="cascade, by confidence")
     axes.plot([], [], "s", color=OTHERS, label="static networks")
     axes.set_xscale("log")
     axes.margins(x=0.12)

@@ -114,6 +114,10 @@ def benchmark_text(found: Benchmark) -> Group:
         title += f", against {found.baselines[0].name}"
         headers += ["speed", "top-1 (95%)"]
     parts.append(table(title, headers, map(ours, found.ours)))
+    if found.cascade:
+        steps = ((e.tau, e.top1, e.latency_ms, e.fixations, e.gmacs) for e in found.cascade)
+        headers = ["confidence", "top-1", "ms", "share sent on", "GMACs"]
+        parts.append(table(f"A cascade of {found.cascade[0].name}", headers, steps))
     if found.stop_rules:
         rules = ((name, rule.area, rule.lead_of_learned) for name, rule in found.stop_rules.items())
         headers = ["stop rule", "area", "lead of learned (95%)"]

@@ -15,6 +15,7 @@ from foveate.edge.files import write_bytes
 Image = np.ndarray
 MAX_FILE_BYTES = 512 * 2**20
 JPEG_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
+HUGE_PNG_PIXELS, PNG_SHRINK = 30_000_000, 4  # by more, it would skip most pixels
 SHRINKS = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -42,7 +43,16 @@ class Photo:
             self.content = path.read_bytes()
         except OSError as error:
             raise ImageError(f"{path}: {error.strerror}") from None
-        self.jpeg_sides = self._read_jpeg_header()
+        png_sides = self._read_png_header()
+        self.sides = png_sides or self._read_jpeg_header()  # where it can shrink as it decodes
+        self._most_shrink = PNG_SHRINK if png_sides else max(SHRINKS)
+
+    def _read_png_header(self) -> tuple[int, int] | None:
+        """Only of a huge one, of which OpenCV would hold two copies unless it shrinks it."""
+        if not self.content.startswith(b"\x89PNG") or len(self.content) < 24:
+            return None
+        shorter, longer = sorted(struct.unpack_from(">II", self.content, 16))
+        return (shorter, longer) if shorter * longer > HUGE_PNG_PIXELS else None
 
     def _read_jpeg_header(self) -> tuple[int, int] | None:
         """Its shorter side and its longer, which OpenCV cannot read alone."""
@@ -67,8 +77,8 @@ class Photo:
 
     def shrink_to(self, shorter_side: float) -> int:
         """The largest factor for `decode` that leaves so many pixels."""
-        shorter, _ = self.jpeg_sides or (0, 0)
-        return max((shrink for shrink in SHRINKS if shorter / shrink >= shorter_side), default=1)
+        most = min((self.sides or (0, 0))[0] / shorter_side, self._most_shrink)
+        return max((shrink for shrink in SHRINKS if shrink <= most), default=1)
 
     def decode(self, shrink: int = 1) -> Image:
         if self.content.startswith(HEIC_BRANDS, 4):

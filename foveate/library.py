@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT, COMMON = "default", "common"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
-BUILD = 6  # raised when export or quantization changes, so that cached bundles are rebuilt
+BUILD = 7  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
     "timm",

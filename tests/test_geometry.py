@@ -1,5 +1,7 @@
+import msgspec
 import numpy as np
 import pytest
+from fakes import RedSpotter
 
 from foveate.edge.runtime.geometry import Aim, Box, Geometry, resize
 
@@ -35,3 +37,15 @@ def test_the_glance_keeps_the_sides_of_a_wide_frame():
 def test_shrinking_does_not_alias(shape):
     checkers = (np.indices(shape).sum(0) % 2 * 255).astype(np.uint8)[..., None].repeat(3, 2)
     assert resize(checkers, 112, 112).std() < 8
+
+
+def test_a_glance_at_a_photographs_centre_aims_within_the_whole():
+    model = RedSpotter(geometry=msgspec.structs.replace(RedSpotter().geometry, glance_crop=0.5))
+    photo, wide = np.zeros((400, 600, 3), np.uint8), np.zeros((400, 800, 3), np.uint8)
+    # It aims at the top left, which in the central 200 px is around (225, 125).
+    assert model.recognizer().classify(photo, 1).fixations[:2] == [
+        (175, 75, 275, 175),
+        (50, 0, 150, 100),
+    ]
+    assert model.recognizer().classify(wide, 1).fixations[0] == (0, 0, 100, 100)
+    assert model.steps().glance(photo).aim[:2] == (0, 0)

@@ -3,10 +3,11 @@ import json
 import numpy as np
 import pytest
 import torch
+from fakes import RedSpotter
 from simulation import generated_trace
 
 import foveate
-from foveate.calibrate import evaluation, export
+from foveate.calibrate import benchmark, evaluation, export
 from foveate.calibrate.photos import sample_photos
 from foveate.edge.images import read_image
 from foveate.edge.runtime.backends import replay
@@ -62,7 +63,18 @@ def test_eval_and_bench(cli, bundle, checkpoint, photos, tmp_path):
         "curve.png",
         "fixations.png",
     }
-    assert "peak resident memory" in cli(*arguments).stdout
+    said = cli(*arguments, "--cascade", tmp_path / "static", "--cascade", bundle).stdout
+    assert "peak resident memory" in said and "share sent on" in said
+
+
+def test_a_cascade_pays_for_its_second_network_only_where_the_first_is_unsure():
+    ours = RedSpotter().recognizer()
+    small = benchmark._Contender("small", ours, None, [(1, 0, 0, 0.95), (1, 0, 0, 0.35)])
+    large = benchmark._Contender("large", ours, None, [(10, 0, 1, 1), (20, 0, 1, 1)])
+    found = {
+        e.tau: (e.latency_ms, e.top1) for e in benchmark._cascade([small, large], ours, [0, 1])
+    }
+    assert (found[0.3], found[0.4]) == ((1, 50), (11, 100))
 
 
 def test_curves():

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from fakes import RedSpotter
 from onnx import TensorProto, numpy_helper
 from simulation import generated_trace
 from synthetic import coloured_frame, write_video
@@ -40,6 +41,7 @@ from foveate.edge.runtime.steps import Graphs, Steps
 from foveate.models import checkpoint as checkpoints
 from foveate.models import curves
 from foveate.models.backend import graph_inputs
+from foveate.models.folders import Sample
 from foveate.models.spec import EdgeShape, Spec
 
 SPEC = Spec(EdgeShape("mobilenetv3_large_100.ra_in1k"), ["2", "10", "Grünfink"], Geometry((64, 64)))
@@ -63,11 +65,12 @@ def error_of(content, chooser):
     )
 
 
-@pytest.mark.parametrize("scheme", [int8.ALL_LAYERS, int8.TENSORRT])
-def test_smoothing_keeps_the_function_and_lowers_the_error_of_int8(mobilenet, scheme):
+def test_smoothing_keeps_the_function_and_lowers_the_error_of_int8(mobilenet):
+    scheme = int8.TENSORRT
+
     def watched(graph):
         examples = mobilenet.trial.examples
-        return watch_layers(graph, find_layers(graph), examples, scheme.quantizes_outputs)
+        return watch_layers(graph, find_layers(graph), examples)
 
     plain = Editable(mobilenet.path)
     names = {layer.output for layer in find_layers(plain)}
@@ -91,7 +94,7 @@ def test_sensitive_layers_stay_in_float(mobilenet):
 @pytest.mark.parametrize(("times", "kept"), [((9, 5), "int8-static"), ((5, 9), "float")])
 def test_on_this_cpu_int8_stays_only_if_faster(mobilenet, monkeypatch, times, kept):
     monkeypatch.setattr(precision, "milliseconds", lambda *_: times)
-    assert mobilenet.fastest_here(50).precision == kept
+    assert mobilenet.fastest_here(100).precision == kept
 
 
 def test_fp16_leaves_out_what_would_overflow(tmp_path):
@@ -141,9 +144,8 @@ def test_the_lint_names_what_tensorrt_would_refuse(jetson_bundle, spoil, words):
 
 
 def test_the_lint_refuses_onnx_runtimes_own_forms(mobilenet):
-    faults = " ".join(
-        lint.tensorrt_faults(onnx.load_from_string(mobilenet.in_int8(int8.ALL_LAYERS, 50).content))
-    )
+    choices = mobilenet.in_int8(int8.PRODUCTS, 50), mobilenet.in_static_int8(100)
+    faults = str([lint.tensorrt_faults(onnx.load_from_string(one.content)) for one in choices])
     assert "MatMulInteger is not supported" in faults and "a bias is quantized" in faults
 
 
@@ -166,6 +168,16 @@ def test_the_gate_wants_evidence_that_the_loss_is_small():
 
     assert passes(300, 0.05) == 1 and passes(300, 0.3) == passes(21, 0) == 0
     assert passes(60, 0.05, lost=0.09) < 0.03
+
+
+def test_the_gate_takes_no_step_beyond_an_exit_and_none_twice(photos):
+    chosen = [Sample(path, 0) for path in sorted(photos.glob("TEST/2/*"))]
+    ours, exact = RedSpotter(), RedSpotter()
+    wanted, rollouts = gate.roll_out(exact.steps(), chosen, "", tau=0.5)
+    found, at_risk = gate.compare(ours.steps(), chosen, rollouts, 0.5, None, "")
+    assert ours.calls.count("encode") == exact.calls.count("encode") == 2 * len(chosen)
+    assert set(wanted.exits(0.5)) == set(found.exits(0.5)) == {2} and at_risk.max() < 1e-6
+    assert gate.compare(RedSpotter(scale=2).steps(), chosen, rollouts, 0.5, None, "")[1].min() > 1
 
 
 def test_few_images_give_float_and_no_top_1_of_their_own(checkpoint, photos, tmp_path):
@@ -234,7 +246,7 @@ def test_a_precision_that_fails_the_gate_is_not_written(
     for turn, name in enumerate(SPEC.labels):
         shutil.copytree(photos / "Train" / name, tmp_path / "in" / SPEC.labels[turn - mislabelled])
     monkeypatch.setattr(trial.Trial, "points_lost", lambda *_: 0)
-    monkeypatch.setattr(int8, "least_error_range", lambda *_: (0, 1e-3))
+    monkeypatch.setattr(int8, "least_error_reach", lambda *_: 1e-3)
     report = foveate.quantize(checkpoint / "static", tmp_path / "in", tmp_path / "out", "Jetson", 5)
     assert report.labelled != mislabelled
     assert [(f.name, f.drop.points > 20) for f in report.refused] == [("int8", True)]

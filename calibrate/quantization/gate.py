@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,8 +14,9 @@ from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import track
 from foveate.edge.runtime.bundle import TauRow, TauTable
 from foveate.edge.runtime.geometry import Aim
-from foveate.edge.runtime.steps import GLANCE, Steps, head_name, observe
+from foveate.edge.runtime.steps import GLANCE, Belief, Steps, Tensors, head_name, observe
 from foveate.models import curves
+from foveate.models.backend import Recorder
 from foveate.models.curves import Trace
 from foveate.models.folders import Sample
 
@@ -27,10 +28,10 @@ STOP_GAINS = (0.5, 2.0)
 
 
 class Rollout(NamedTuple):
-    """What a model gave at each step, on one image."""
+    """What a model gave on one image, up to its exit."""
 
     aims: list[np.ndarray]
-    logits: list[np.ndarray]
+    logits: np.ndarray
 
 
 def _frame(steps: Steps, sample: Sample) -> Image:
@@ -38,16 +39,45 @@ def _frame(steps: Steps, sample: Sample) -> Image:
     return steps.geometry.region(photo).window(photo)
 
 
-def roll_out(steps: Steps, samples: Sequence[Sample], doing: str) -> tuple[Trace, list[Rollout]]:
+def _padded(trace: Trace, steps: int) -> Trace:
+    """The steps that were not taken repeat the last, and are sure to stop."""
+
+    def longer(column: np.ndarray, **mode: Any) -> np.ndarray:
+        missing = steps - trace.predictions.shape[1]
+        return np.pad(column, [(0, missing * (axis == 1)) for axis in range(column.ndim)], **mode)
+
+    answers = (longer(c, mode="edge") for c in (trace.predictions, trace.top5, trace.confidence))
+    scores = longer(trace.stop_scores, constant_values=1)
+    return Trace(trace.truth, *answers, scores, longer(trace.scales), longer(trace.boxes))  # type: ignore[call-arg]
+
+
+def _rolled_out(steps: Steps, frame: Image, sample: Sample, tau: float) -> tuple[Trace, Belief]:
+    last, _ = observe(steps, frame, steps.glance_at_photo(frame), tau)
+    trace = rollout_trace(steps, frame, last, sample.label or 0)
+    return _padded(trace, steps.geometry.max_fixations + 1), last
+
+
+def roll_out(
+    steps: Steps, samples: Sequence[Sample], doing: str, tau: float = 1
+) -> tuple[Trace, list[Rollout]]:
     def one(sample: Sample) -> tuple[Trace, Rollout]:
-        frame = _frame(steps, sample)
-        last, _ = observe(steps, frame, steps.glance(frame), tau=1)
-        outputs = [belief.outputs for belief in last.history()]
-        rollout = Rollout([o["aim"] for o in outputs[:-1]], [o["logits"] for o in outputs])
-        return rollout_trace(steps, frame, last, sample.label or 0), rollout
+        trace, last = _rolled_out(steps, _frame(steps, sample), sample, tau)
+        aims = [belief.outputs["aim"] for belief in last.history()[:-1]]
+        return trace, Rollout(aims, last.outputs["logits"])
 
     traces, rollouts = zip(*track(in_parallel(one, samples), doing, len(samples)), strict=True)
     return Trace.join(traces), list(rollouts)
+
+
+def calibrate(steps: Steps, samples: Sequence[Sample]) -> tuple[Trace, dict[str, list[Tensors]]]:
+    """Full rollouts, and the inputs that each graph met in them, frame by frame."""
+
+    def one(sample: Sample) -> tuple[Trace, dict[str, list[Tensors]]]:
+        recorded = Steps(recorder := Recorder(steps.backend), steps.geometry)
+        return _rolled_out(recorded, _frame(steps, sample), sample, 1)[0], recorder.inputs
+
+    traces, met = zip(*track(in_parallel(one, samples), "Calibrating", len(samples)), strict=True)
+    return Trace.join(traces), {name: [x for each in met for x in each[name]] for name in met[0]}
 
 
 def usual_tau(trace: Trace, table: TauTable) -> float:
@@ -57,27 +87,35 @@ def usual_tau(trace: Trace, table: TauTable) -> float:
     return next((tau for tau in taus if trace.exits(tau).mean() >= wanted), taus[-1])
 
 
-def risks(
+def compare(
     steps: Steps,
     samples: Sequence[Sample],
     wanted: list[Rollout],
-    exits: np.ndarray,
+    tau: float,
     top1: float | None,
-) -> np.ndarray:
-    """For each image, the points that `steps` put at risk on the float model's own crops."""
+    doing: str,
+) -> tuple[Trace, np.ndarray]:
+    """Its own rollouts, and the points that it puts at risk on the float model's crops."""
 
-    def one(index: int) -> tuple[np.ndarray, float]:
+    def one(index: int) -> tuple[Trace, np.ndarray, float]:
         frame = _frame(steps, samples[index])
-        belief, base, strays = steps.glance(frame), np.array([steps.geometry.base(frame)]), [0.0]
-        for aim in wanted[index].aims[: exits[index]]:
+        trace, last = _rolled_out(steps, frame, samples[index], tau)
+        (belief, *later), base, strays = (
+            last.history(),
+            np.array([steps.geometry.base(frame)]),
+            [0.0],
+        )
+        taken = {own.boxes: own for own in later}  # these are mostly the same crops
+        for aim in wanted[index].aims:
             strays.append(stray_points(aim, belief.outputs["aim"], base))
-            belief = steps.fixate(frame, belief, Aim(*aim[0].tolist()))
-        return belief.outputs["logits"], max(strays)
+            boxes = (*belief.boxes, steps.geometry.place(frame, target := Aim(*aim[0].tolist())))
+            belief = taken.get(boxes) or steps.fixate(frame, belief, target)
+        return trace, belief.outputs["logits"], max(strays)
 
-    found = in_parallel(one, range(len(samples)))
-    logits, strays = zip(*track(found, "Measuring the risk", len(samples)), strict=True)
-    exact = [rollout.logits[step] for rollout, step in zip(wanted, exits, strict=True)]
-    return points_at_risk(np.concatenate(exact), np.concatenate(logits), top1) + strays
+    found = track(in_parallel(one, range(len(samples))), doing, len(samples))
+    traces, logits, strays = zip(*found, strict=True)
+    exact = np.concatenate([rollout.logits for rollout in wanted])
+    return Trace.join(traces), points_at_risk(exact, np.concatenate(logits), top1) + strays
 
 
 def least_bound(images: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from foveate.calibrate.quantization.editing import Editable
-from foveate.calibrate.quantization.layers import Activity, Layer, find_layers, useful_output
+from foveate.calibrate.quantization.layers import Activity, Layer, find_layers
 from foveate.calibrate.quantization.rounding import compensated
 
 CLIPS = np.geomspace(1, 0.1, 25)
@@ -19,25 +19,15 @@ LEAST_HALF = 2.0**-14  # the smallest scale that is a normal number in FP16
 
 
 class Scheme(NamedTuple):
-    """Matrix products are dynamic unless the scheme is symmetric; `convolutions` are static."""
-
-    convolutions: bool
-    symmetric: bool  # as TensorRT needs: Q/DQ on inputs and weights, with float biases
+    symmetric: bool  # as TensorRT needs: static Q/DQ on inputs and weights, with float biases
 
     @property
     def weight_levels(self) -> int:
         # Eight bits saturate on x86 without VNNI, where a Pi's bundle is checked too.
         return 127 if self.symmetric else 63
 
-    def is_static(self, layer: Layer) -> bool:
-        return self.symmetric or (self.convolutions and layer.is_convolution)
 
-    @property
-    def quantizes_outputs(self) -> bool:
-        return self.convolutions and not self.symmetric
-
-
-PRODUCTS, ALL_LAYERS, TENSORRT = Scheme(False, False), Scheme(True, False), Scheme(True, True)
+PRODUCTS, TENSORRT = Scheme(symmetric=False), Scheme(symmetric=True)
 
 
 def is_convolutional(graph: Editable) -> bool:
@@ -46,7 +36,7 @@ def is_convolutional(graph: Editable) -> bool:
 
 
 def candidates(graph: Editable, scheme: Scheme) -> list[Layer]:
-    if scheme.convolutions and is_convolutional(graph):
+    if scheme.symmetric and is_convolutional(graph):
         return find_layers(graph)
     wide = (
         layer
@@ -56,19 +46,15 @@ def candidates(graph: Editable, scheme: Scheme) -> list[Layer]:
     return [layer for layer in wide if layer.is_pointwise or not layer.is_convolution]
 
 
-def least_error_range(activity: Activity, symmetric: bool) -> tuple[float, float]:
-    """The range with the least squared error, from clipping and rounding together."""
-    low, high = min(float(activity.low.min()), 0), max(float(activity.high.max()), 1e-6)
-    if symmetric:
-        low, high = -max(high, -low), max(high, -low)
+def least_error_reach(activity: Activity) -> float:
+    """Of the symmetric range with the least squared error, from clipping and rounding together."""
+    reaches = np.maximum(activity.high, -activity.low)
 
-    def error(bounds: tuple[float, float]) -> float:
-        beyond = np.maximum(activity.high - bounds[1], bounds[0] - activity.low).clip(0)
-        rounding = activity.places * ((bounds[1] - bounds[0]) / 255) ** 2 / 12
-        return TAIL_WEIGHT * float(np.square(beyond).mean()) + rounding
+    def error(bound: float) -> float:
+        rounding = activity.places * (2 * bound / 255) ** 2 / 12
+        return TAIL_WEIGHT * float(np.square((reaches - bound).clip(0)).mean()) + rounding
 
-    low, high = min(((low * clip, high * clip) for clip in CLIPS), key=error)
-    return HEADROOM * low, HEADROOM * high
+    return HEADROOM * min(max(float(reaches.max()), 1e-6) * CLIPS, key=error)
 
 
 def _rounded(
@@ -99,14 +85,6 @@ class Rewriter:
         self.graph, self.scheme, self._activities = graph, scheme, activities
         self.layers = candidates(graph, scheme)
         self._done: dict[str, tuple[np.ndarray, ...]] = {}
-        self._ranges = {}
-        for layer in self.layers:
-            if scheme.is_static(layer):
-                watched = {layer.source: activities[layer.source]}
-                if scheme.quantizes_outputs:
-                    watched[layer.output] = useful_output(graph, layer, activities[layer.output])
-                for name, activity in watched.items():
-                    self._ranges[name] = least_error_range(activity, scheme.symmetric)
 
     def rewrite(self, chosen: Collection[str]) -> Editable:
         graph = self.graph.copy()
@@ -114,12 +92,7 @@ class Rewriter:
             if layer.output not in chosen:
                 continue
             nodes: list[NodeProto] = []
-            if self.scheme.symmetric:
-                self._symmetric(graph, nodes, layer)
-            elif self.scheme.is_static(layer):
-                self._static(graph, nodes, layer)
-            else:
-                self._dynamic(graph, nodes, layer)
+            (self._symmetric if self.scheme.symmetric else self._dynamic)(graph, nodes, layer)
             graph.replace(layer.nodes, nodes)
         return graph
 
@@ -149,34 +122,9 @@ class Rewriter:
         if layer.is_convolution:
             graph.make(nodes, "Transpose", [output], layer.output, perm=[0, 3, 1, 2])
 
-    def _static(self, graph: Editable, nodes: list[NodeProto], layer: Layer) -> None:
-        def grid(name: str) -> tuple[float, list[str]]:
-            low, high = self._ranges[name]
-            scale = (high - low) / 255
-            return scale, [
-                graph.constant(scale),
-                graph.constant(round(-low / scale) - 128, np.int8),
-            ]
-
-        def restored(levels: np.ndarray, scales: np.ndarray, dtype: type) -> str:
-            parts = (levels, dtype), (scales, np.float32), (0 * scales, dtype)
-            return graph.make(
-                nodes, "DequantizeLinear", [graph.constant(*p) for p in parts], axis=0
-            )
-
-        scale, source_grid = grid(layer.source)
-        # The bias is an INT32 on the grid of the products, which must not be too fine for it.
-        least_scale = max(float(np.abs(layer.bias).max()) / scale / 2**30, 1e-12)
-        levels, scales, bias = self._weights(layer, least_scale)
-        source = _through(graph, nodes, layer.source, source_grid)
-        weight = restored(levels, scales, np.int8)
-        offset = restored(np.round(bias / (scale * scales)), scale * scales, np.int32)
-        output = layer.build(graph, nodes, source, weight, offset, "")
-        _through(graph, nodes, output, grid(layer.output)[1], layer.output)
-
     def _symmetric(self, graph: Editable, nodes: list[NodeProto], layer: Layer) -> None:
         levels, scales, bias = self._weights(layer, LEAST_HALF)
-        scale = max(self._ranges[layer.source][1] / 127, LEAST_HALF)
+        scale = max(least_error_reach(self._activities[layer.source]) / 127, LEAST_HALF)
         grid = [graph.constant(scale), graph.constant(0, np.int8)]
         source = _through(graph, nodes, layer.source, grid)
         grid = [graph.constant(scales), graph.constant(0 * scales, np.int8)]
@@ -186,11 +134,11 @@ class Rewriter:
 
 
 def _through(
-    graph: Editable, nodes: list[NodeProto], name: str, grid: list[str], out: str = "", **axis: int
+    graph: Editable, nodes: list[NodeProto], name: str, grid: list[str], **axis: int
 ) -> str:
     """Rounds a tensor to `grid`, a scale and a zero point, and restores it."""
     numbers = graph.make(nodes, "QuantizeLinear", [name, *grid], "", **axis)
     graph.types[numbers] = TensorProto.INT8
-    restored = graph.make(nodes, "DequantizeLinear", [numbers, *grid], out, **axis)
+    restored = graph.make(nodes, "DequantizeLinear", [numbers, *grid], "", **axis)
     graph.types[restored] = TensorProto.FLOAT
     return restored

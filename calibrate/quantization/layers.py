@@ -114,9 +114,6 @@ class Activity(NamedTuple):
         """Each channel's largest magnitude."""
         return np.maximum(self.high, -self.low).max(0)
 
-    def floored(self, floor: np.ndarray | float) -> "Activity":
-        return self._replace(low=np.maximum(self.low, floor), high=np.maximum(self.high, floor))
-
 
 def watch(
     graph: Editable, axes: Iterable[tuple[str, int]], examples: list[Tensors], sample: bool = False
@@ -152,24 +149,7 @@ def watch(
 
 
 def watch_layers(
-    graph: Editable,
-    layers: list[Layer],
-    examples: list[Tensors],
-    outputs: bool,
-    sample: bool = False,
+    graph: Editable, layers: list[Layer], examples: list[Tensors], sample: bool = False
 ) -> dict[str, Activity]:
-    """With `outputs`, those of convolutions are watched as well as every input."""
-    axes = [(layer.source, layer.axis) for layer in layers]
-    axes += [(layer.output, 1) for layer in layers if outputs and layer.is_convolution]
-    return watch(graph, axes, examples, sample)
-
-
-def useful_output(graph: Editable, layer: Layer, activity: Activity) -> Activity:
-    """Without the negative values that the activation after `layer` turns into zero."""
-    after, gain = graph.sole_consumers(), np.ones(1)
-    node = after.get(layer.output)
-    if node and node.op_type == "Mul" and node.input[1] in graph.weights:
-        gain, node = graph.weights[node.input[1]].ravel(), after.get(node.output[0])
-    floor = {"Relu": 0.0, "HardSwish": -3.0}.get(node.op_type if node else "")
-    usable = floor is not None and gain.size in (1, len(layer.weight)) and (gain > 0).all()
-    return activity.floored(floor / gain) if usable and floor is not None else activity
+    """Their inputs."""
+    return watch(graph, [(layer.source, layer.axis) for layer in layers], examples, sample)

@@ -13,6 +13,7 @@ from foveate.calibrate.quantization.editing import Editable
 from foveate.calibrate.quantization.fusing import fuse_gelu
 from foveate.calibrate.quantization.layers import find_layers, watch_layers
 from foveate.calibrate.quantization.smoothing import smooth
+from foveate.calibrate.quantization.static import in_static_int8
 from foveate.edge.parallel import in_parallel
 from foveate.edge.progress import log, track
 from foveate.edge.runtime.backends.ort import OrtGraph
@@ -21,7 +22,7 @@ from foveate.edge.runtime.steps import Tensors
 FLOAT, HALF, DYNAMIC, STATIC = "float", "fp16", "int8-dynamic", "int8-static"
 TIMED_RUNS = 15
 WORTHWHILE = 0.9  # of the time before
-HALF_EXAMPLES = 16
+HALF_EXAMPLES, SMOOTHING_EXAMPLES = 16, 48
 LEAST_INT8_SHARE = 0.25  # of the candidates' work
 
 
@@ -56,22 +57,22 @@ def _calibrated(
 ) -> int8.Rewriter | None:
     if not (layers := int8.candidates(graph, scheme)):
         return None
-    outputs = scheme.quantizes_outputs
-    activities = watch_layers(graph, layers, examples, outputs)
+    activities = watch_layers(
+        graph, layers, examples[:: max(1, len(examples) // SMOOTHING_EXAMPLES)]
+    )
     graph = smooth(graph, {layer.output for layer in layers}, activities, scheme.weight_levels)
-    activities = watch_layers(graph, int8.candidates(graph, scheme), examples, outputs, sample=True)
+    activities = watch_layers(graph, int8.candidates(graph, scheme), examples, sample=True)
     return int8.Rewriter(graph, scheme, activities)
 
 
 def _choice(rewriter: int8.Rewriter, chosen: set[str], graph: Editable | None = None) -> Choice:
     layers = find_layers(rewriter.graph)
     ours = [layer for layer in layers if layer.output in chosen]
-    static = any(map(rewriter.scheme.is_static, ours))
     share = sum(layer.macs for layer in ours) / max(sum(layer.macs for layer in layers), 1)
     content = (graph or rewriter.rewrite(chosen)).serialize()
     return Choice(
         content,
-        (STATIC if static else DYNAMIC) if ours else FLOAT,
+        (STATIC if rewriter.scheme.symmetric else DYNAMIC) if ours else FLOAT,
         share,
         rewriter.scheme.symmetric,
     )
@@ -116,15 +117,36 @@ class Chooser:
             self._graph(), examples[:: max(1, len(examples) // HALF_EXAMPLES)]
         )
 
-    def has_convolutions(self) -> bool:
-        return int8.is_convolutional(self._graph())
-
     def fastest_here(self, allowance: float) -> Choice:
         best = self.in_float()
-        for scheme in (int8.PRODUCTS, int8.ALL_LAYERS)[: 1 + self.has_convolutions()]:
-            if choice := self.in_int8(scheme, allowance, rival=best):
-                best = choice
-        return best
+        best = self.in_int8(int8.PRODUCTS, allowance, rival=best) or best
+        return self.in_static_int8(allowance, rival=best) or best
+
+    def _is_faster(self, choice: Choice, rival: Choice, said: str) -> bool:
+        before, after = milliseconds([rival, choice], self.trial.examples[0])
+        if after > WORTHWHILE * before:
+            log.info("%s take %.2f ms against %.2f: no gain", said, after, before)
+        return after <= WORTHWHILE * before
+
+    def _risk(self, choice: Choice, allowance: float, said: str) -> tuple[float, float]:
+        """The points that it would lose, and those that it may."""
+        lost = self.trial.points_lost(choice.open())
+        earned = allowance * choice.int8_share  # a small saving must not cost much
+        log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, earned)
+        return lost, earned
+
+    def in_static_int8(self, allowance: float, rival: Choice | None = None) -> Choice | None:
+        """A convolutional graph's convolutions, all or none."""
+        if not (allowance and int8.is_convolutional(graph := self._graph())):
+            return None
+        layers, said = find_layers(graph), f"{self.trial.name}: its convolutions in {STATIC}"
+        ours = {layer.output: layer.macs for layer in layers if layer.is_convolution}
+        share = sum(ours.values()) / sum(layer.macs for layer in layers)
+        choice = Choice(in_static_int8(graph, list(ours), self.trial.examples), STATIC, share)
+        if rival and not self._is_faster(choice, rival, said):
+            return None
+        lost, earned = self._risk(choice, allowance, said)
+        return choice if lost <= earned else None
 
     def in_int8(
         self, scheme: int8.Scheme, allowance: float, rival: Choice | None = None
@@ -143,14 +165,9 @@ class Chooser:
         while sum(work[layer] for layer in chosen) >= LEAST_INT8_SHARE * sum(work.values()):
             choice = _choice(rewriter, chosen)
             said = f"{name}: {len(chosen)} of {len(layers)} layers in {choice.precision}"
-            if rival:
-                before, after = milliseconds([rival, choice], self.trial.examples[0])
-                if after > WORTHWHILE * before:
-                    log.info("%s take %.2f ms against %.2f: no gain", said, after, before)
-                    return None
-            lost = self.trial.points_lost(choice.open())
-            earned = allowance * choice.int8_share  # a small saving must not cost much
-            log.info("%s put %.2f points at risk, of %.2f allowed", said, lost, earned)
+            if rival and not self._is_faster(choice, rival, said):
+                return None
+            lost, earned = self._risk(choice, allowance, said)
             if lost <= earned:
                 return self._with_half(rewriter, chosen) if scheme.symmetric else choice
             if not self.may_split:

@@ -9,15 +9,13 @@ from foveate.calibrate.quantization import gate, precision, report, targets
 from foveate.calibrate.quantization.precision import Choice, Chooser
 from foveate.calibrate.quantization.samples import Samples
 from foveate.calibrate.quantization.trial import Trial
-from foveate.edge.images import read_image
-from foveate.edge.progress import log, track
+from foveate.edge.progress import log
 from foveate.edge.runtime.backends.loading import Refitted
 from foveate.edge.runtime.backends.ort import OrtGraph
 from foveate.edge.runtime.bundle import TauTable
 from foveate.edge.runtime.geometry import Geometry
 from foveate.edge.runtime.steps import Graphs, Steps, cumulative_costs
 from foveate.models import curves
-from foveate.models.backend import graph_inputs
 from foveate.models.curves import Trace
 from foveate.models.spec import Spec, WordsShape
 
@@ -80,9 +78,8 @@ class Quantizer:
             {n: exported.step(n, OrtGraph(path)) for n, path in exported.graphs.items()}
         )
         classifiers = {name: OrtGraph(path) for name, path in exported.classifiers.items()}
-        steps, chosen = Steps(floats, spec.geometry), samples.calibration
-        photos = (read_image(s.path) for s in track(chosen, "Calibrating", len(chosen)))
-        met = graph_inputs(steps, (spec.geometry.region(p).window(p) for p in photos))
+        steps = Steps(floats, spec.geometry)
+        self._calibrated, met = gate.calibrate(steps, samples.calibration)
         self._shares = shares = _shares_of_work(spec.geometry, table, gmacs)
         self._choosers = {
             name: Chooser(
@@ -93,9 +90,10 @@ class Quantizer:
             )
             for name, path in exported.graphs.items()
         }
-        self._calibrated, _ = gate.roll_out(steps, chosen, "Reading the float model's stop scores")
-        self._wanted, self._rollouts = gate.roll_out(steps, samples.gate, "Judging float")
-        self._tau = gate.usual_tau(self._wanted, table)
+        self._tau = gate.usual_tau(self._calibrated, table)
+        self._wanted, self._rollouts = gate.roll_out(
+            steps, samples.gate, "Judging float", self._tau
+        )
         self._labelled = samples.labelled and self._labels_fit()
 
     def _labels_fit(self) -> bool:
@@ -107,14 +105,15 @@ class Quantizer:
         return True
 
     def run(self, max_drop: float, gated: bool = True) -> tuple[list[Draft], report.Report]:
-        """Unless `gated`, a precision only has to keep its allowance: a baseline stays fast."""
+        """Unless `gated`, nothing is refused: a baseline stays fast."""
         target, images = self._target, len(self._samples.gate)
         in_float = Draft("float", self._choose(targets.FLOAT, 0), self._table, {}, False)
         before = self._figures(in_float, self._wanted, None)
         drafts, kept, refused = list[Draft](), [], []
         tried = list[dict[str, Choice]]()
         is_hopeless = gated and gate.least_bound(images) > max_drop
-        for recipe in () if is_hopeless else targets.RECIPES[target]:
+        recipes = targets.RECIPES[target] if gated else targets.FOR_BASELINES
+        for recipe in () if is_hopeless else recipes:
             for share in ALLOWANCES:
                 choices = self._choose(recipe, share * max_drop)
                 if any(choices == draft.choices for draft in drafts):
@@ -152,9 +151,8 @@ class Quantizer:
         unfitted, _ = gate.roll_out(Steps(graphs, geometry), samples.calibration, doing)
         stops = gate.stop_lines(self._calibrated, unfitted)
         steps = Steps(Refitted(graphs, stops), geometry)
-        found, _ = gate.roll_out(steps, samples.gate, f"Judging {name}")
-        exits = self._wanted.exits(tau)
-        at_risk = gate.risks(steps, samples.gate, self._rollouts, exits, _top1(self._table))
+        wanted = samples.gate, self._rollouts, tau, _top1(self._table)
+        found, at_risk = gate.compare(steps, *wanted, f"Judging {name}")
         drop = gate.drop(self._wanted, found, at_risk, tau, self._labelled)
         table = gate.refit_table(self._table, self._wanted, found, self._gmacs, self._labelled)
         draft = Draft(name, choices, table, stops, inherited=not self._labelled)

@@ -7,13 +7,12 @@ import numpy as np
 from onnx import NodeProto
 
 from foveate.calibrate.quantization.editing import Editable
-from foveate.calibrate.quantization.layers import Activity, Layer, find_layers, useful_output
+from foveate.calibrate.quantization.layers import Activity, Layer, find_layers
 
 STRENGTHS = (0.25, 0.5, 0.65, 0.8)
 # A convolution's channels are sparse, and fitted more tightly they clip on unfamiliar scenes.
 CONVOLUTION_STRENGTHS = (0.25, 0.5)
 WORTH_A_MULTIPLY = 2.0  # times less noise, where the gains cannot be folded into the layer before
-UNEVEN_OUTPUT = 3.0  # the widest channel over the median one
 
 
 def _reach(activity: Activity) -> np.ndarray:
@@ -64,9 +63,8 @@ def _scale_outputs(graph: Editable, node: NodeProto, gains: np.ndarray) -> None:
 def smooth(
     graph: Editable, chosen: set[str], activities: dict[str, Activity], weight_levels: int
 ) -> Editable:
-    """Evens out the inputs of the `chosen` layers, and their outputs where those were watched."""
+    """Evens out the inputs of the `chosen` layers."""
     graph = graph.copy()
-    evened = {value.name for value in graph.outputs}  # nothing could restore these
     # Backwards, so that each layer is rebuilt after the next one has rescaled its outputs.
     for name in reversed([layer.output for layer in find_layers(graph) if layer.output in chosen]):
         layer = next(layer for layer in find_layers(graph) if layer.output == name)
@@ -75,30 +73,12 @@ def smooth(
         source, weight, bias = layer.source, layer.weight, layer.bias
         if maker := _maker(graph, layer):
             _scale_outputs(graph, maker, gains)
-            evened.add(maker.output[0])
         elif benefit >= WORTH_A_MULTIPLY:
             source = graph.make(nodes, "Mul", [source, graph.constant(layer.by_channel(gains))])
         else:
             gains = np.ones_like(gains)
         weight = (layer.grouped(weight) / layer.by_input(gains)).reshape(weight.shape)
-        spread = None
-        if layer.is_convolution and name in activities and name not in evened:
-            reach = _reach(useful_output(graph, layer, activities[name]))
-            if reach.max() > UNEVEN_OUTPUT * np.median(reach):
-                spread = (reach / np.median(reach)) ** CONVOLUTION_STRENGTHS[-1]
-                weight, bias = (weight.T / spread).T, bias / spread
         constants = graph.constant(layer.stored(weight)), graph.constant(bias)
         layer.build(graph, nodes, source, *constants, name)
         graph.replace(layer.nodes, nodes)
-        if spread is not None:
-            _restore(graph, nodes[-1], layer.by_channel(spread))
     return graph
-
-
-def _restore(graph: Editable, node: NodeProto, gains: np.ndarray) -> None:
-    """Multiplies what every later node reads from `node`, whose output keeps its name."""
-    name, added = node.output[0], [node]
-    restored = graph.make(added, "Mul", [name, graph.constant(gains)])
-    for reader in graph.nodes:
-        reader.input[:] = [restored if read == name else read for read in reader.input]
-    graph.replace([node], added)

@@ -1,5 +1,6 @@
 """The variants that each target's bundle carries, from the lowest precision to the safest."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,8 +18,7 @@ def _products(chooser: Chooser, allowance: float) -> Choice:
 
 
 def _all_layers(chooser: Chooser, allowance: float) -> Choice:
-    static = chooser.has_convolutions() and chooser.in_int8(int8.ALL_LAYERS, allowance)
-    return static or _products(chooser, allowance)
+    return chooser.in_static_int8(allowance) or _products(chooser, allowance)
 
 
 def _explicit(chooser: Chooser, allowance: float) -> Choice:
@@ -32,3 +32,8 @@ RECIPES = {
     "pi": [Recipe("int8", _all_layers), Recipe("int8-products", _products)],
     "jetson": [Recipe("int8", _explicit), Recipe("fp16", lambda chooser, _: chooser.in_half())],
 }
+# A baseline is also shown at its fastest, whatever that costs it.
+FOR_BASELINES = [
+    *RECIPES["cpu"],
+    Recipe("int8-fastest", lambda chooser, _: chooser.fastest_here(math.inf)),
+]

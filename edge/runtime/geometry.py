@@ -16,6 +16,7 @@ OBJECT_MARGIN = 1.25  # times an object's longer side
 ISOLATED_MARGIN, NARROWEST = 1.15, 2.5  # the same, and its longer side over its shorter
 SMALLEST_WINDOW = 40  # pixels
 GREY = 128
+WIDEST_PHOTO = 1.6  # a wider picture is more likely a camera's frame than a composed photograph
 WIDE_BASE_SIDE, WIDE_SCALE = 0.5, 0.6  # a wide frame's subjects fit in crops of about this scale
 
 
@@ -64,6 +65,7 @@ class Geometry(msgspec.Struct, frozen=True):
     detail_ratio: Share | None = None  # side of the inner detail crop, where there is one
     photo_crop: Share | None = None  # photographs are cut to this central square first
     isolates: bool = False  # a tracked object is shown by itself, on grey
+    glance_crop: Share | None = None  # the glance at a photograph takes this central square
 
     def region(self, photo: AnyImage) -> Box:
         """The part of a photograph that the model is published to look at."""
@@ -71,6 +73,20 @@ class Geometry(msgspec.Struct, frozen=True):
         if self.photo_crop is None:
             return Box(0, 0, width, height)
         return _square(photo, 0.5, 0.5, self.photo_crop)
+
+    def centre(self, photo: AnyImage) -> Box | None:
+        """What the glance sees of a photograph, if not all of it."""
+        if self.glance_crop is None or max(photo.shape[:2]) > WIDEST_PHOTO * min(photo.shape[:2]):
+            return None
+        return _square(photo, 0.5, 0.5, self.glance_crop)
+
+    def beyond(self, part: Box, aim: Aim, frame: AnyImage) -> Aim:
+        """An aim within `part`, as an aim at the same middle within the whole frame."""
+        box = self.place(part.window(frame), aim).shifted(*part[:2])
+        side, (height, width) = self.place(frame, aim).side, frame.shape[:2]
+        u = (box.x0 + box.x1 - side) / 2 / max(width - side, 1)
+        v = (box.y0 + box.y1 - side) / 2 / max(height - side, 1)
+        return Aim(min(max(u, 0), 1), min(max(v, 0), 1), aim.s)
 
     @property
     def reads_close_ups(self) -> bool:

@@ -50,13 +50,19 @@ class Recognizer:
 
     @classmethod
     def from_bundle(
-        cls, folder: Path, threads: int = 1, backend: str = "auto", precision: str | None = None
+        cls,
+        folder: Path,
+        threads: int = 1,
+        backend: str = "auto",
+        precision: str | None = None,
+        lazily: bool = False,
     ) -> "Recognizer":
+        """If `lazily`, a graph may be opened and checked only when it is first run."""
         check_threads(threads)
         bundle = open_bundle(folder)
         manifest, (variant, graphs, runtime) = (
             bundle.manifest,
-            load(bundle, backend, precision, threads),
+            load(bundle, backend, precision, threads, lazily),
         )
         return cls(
             Steps(graphs, manifest.geometry),
@@ -92,14 +98,14 @@ class Recognizer:
         started = time.perf_counter()
         region = self.steps.geometry.region(photo)
         frame = region.window(photo)
-        belief, reason = observe(self.steps, frame, self.steps.glance(frame), tau, veto)
+        belief, reason = observe(self.steps, frame, self.steps.glance_at_photo(frame), tau, veto)
         boxes = [box.shifted(*region[:2]) for box in belief.boxes]
         scales = [self.steps.geometry.scale(frame, box) for box in belief.boxes]
         return self.result(belief, boxes, scales, reason, tau, started)
 
     def _classify_shrunk(self, photo: Photo, tau: float) -> Result | None:
-        """A large JPEG, decoded at a half or less. None once a fixation needs finer pixels."""
-        geometry, (shorter, longer) = self.steps.geometry, photo.jpeg_sides or (0, 0)
+        """A large file, decoded at a half or less. None once a fixation needs finer pixels."""
+        geometry, (shorter, longer) = self.steps.geometry, photo.sides or (0, 0)
         if (shrink := photo.shrink_to(geometry.shorter_side_needed)) == 1:
             return None
         small = photo.decode(shrink)

@@ -131,6 +131,15 @@ class Steps:
         }
         return Belief(self.backend.run(GLANCE, inputs))
 
+    def glance_at_photo(self, photo: AnyImage) -> Belief:
+        """It may take only the centre. Fixations can still go anywhere."""
+        if (centre := self.geometry.centre(photo)) is None:
+            return self.glance(photo)
+        belief = self.glance(centre.window(photo))
+        return Belief(
+            {**belief.outputs, "aim": _row(*self.geometry.beyond(centre, belief.aim, photo))}
+        )
+
     def fixate(self, frame: AnyImage, belief: Belief, aim: Aim | None = None) -> Belief:
         box = self.geometry.place(frame, aim or belief.aim)
         inputs = {

@@ -56,29 +56,46 @@ def evaluate(
         raise Exit(1)
 
 
-def _baselines(
-    names: list[str], ours: "Recognizer", calibration: Path | None, threads: int, on_video: bool
-) -> dict[str, "Recognizer"]:
-    from foveate import api, library
+def _rivals(
+    names: list[str], cascade: list[str], ours: "Recognizer", on_video: bool
+) -> tuple[list[str], list[str]]:
+    from foveate import library
     from foveate.models import default
 
-    if not names and (on_video or len(ours.label_ids) == default.CLASSES) and library.can_train():
+    if len(set(cascade)) != len(cascade) or len(cascade) not in (0, 2):
+        raise FoveateError("Give --cascade twice: for the small network, and then the large one.")
+    is_imagenet = len(ours.label_ids) == default.CLASSES
+    if not (names or cascade) and (on_video or is_imagenet) and library.can_train():
         names = [default.BASELINE]
-    if not names:
+        cascade = [] if on_video else [default.GLANCE_ENCODER, default.FOCUS_ENCODER]
+    if not (names or cascade):
         output.note("To compare with a static network, add --baseline CHECKPOINT/static.")
+    return list(dict.fromkeys([*names, *cascade])), cascade
 
-    def load(name: str) -> "Recognizer":
+
+def _baselines(
+    names: list[str], ours: "Recognizer", calibration: Path | None, threads: int
+) -> dict[str, "Recognizer"]:
+    from foveate import api, library
+    from foveate.edge.runtime.bundle import open_bundle
+
+    def load(name: str) -> dict[str, "Recognizer"]:
         """On the same kind of processor as ours."""
         if Path(name).is_dir() and not library.is_checkpoint(Path(name)):
-            return api.load(name, threads, "cpu" if ours.backend == "cpu" else "tensorrt")
+            return {name: api.load(name, threads, "cpu" if ours.backend == "cpu" else "tensorrt")}
         if ours.backend == "cpu":
-            return api.load(library.built_bundle(name, calibration), threads)
+            folder = library.built_bundle(name, calibration)
+            kinds = [variant.name for variant in open_bundle(folder).manifest.variants]
+            titles = [name, *(f"{name} ({kind})" for kind in kinds[1:])]
+            return {
+                t: api.load(folder, threads, "cpu", k) for t, k in zip(titles, kinds, strict=True)
+            }
         library.require_train_extra(f"Compiling `{name}`")
         from foveate.calibrate.torch_trt import compiled_recognizer
 
-        return compiled_recognizer(library.load_checkpoint(name))
+        return {name: compiled_recognizer(library.load_checkpoint(name))}
 
-    return {name: load(name) for name in names}
+    return {title: one for name in names for title, one in load(name).items()}
 
 
 def bench(
@@ -89,6 +106,10 @@ def bench(
         Option(
             help="A bundle, checkpoint or timm name; repeatable. Default: ViT-S, where it fits."
         ),
+    ] = None,
+    cascade: Annotated[
+        list[str] | None,
+        Option(help="Twice: a small baseline, then a large one for where that is unsure."),
     ] = None,
     calibration: Annotated[
         Path | None, Option(help="Other images, on which each baseline's INT8 is tried.")
@@ -114,8 +135,9 @@ def bench(
     workload = benchmark.Workload(data, ours)
     if plot and not workload.labelled:
         raise FoveateError("A plot of accuracy needs labelled images.")
-    rivals = _baselines(baseline or [], ours, calibration, threads, data.is_file())
-    found = benchmark.benchmark(ours, rivals, workload, taus, curve)
+    names, stages = _rivals(baseline or [], cascade or [], ours, data.is_file())
+    rivals = _baselines(names, ours, calibration, threads)
+    found = benchmark.benchmark(ours, rivals, workload, taus, curve, stages)
     if data.is_file():
         found.video = video_benchmark.benchmark_video(ours, rivals, data)
     if ours.backend != "torch-tensorrt":

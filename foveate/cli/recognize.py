@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 from foveate.cli import options, output
 from foveate.edge.errors import FoveateError, ImageError
 from foveate.edge.files import user_path
-from foveate.edge.records import described
+from foveate.edge.records import Result, described
 
 if TYPE_CHECKING:
     from foveate.edge.images import Image
@@ -76,15 +76,19 @@ def classify(
     """Classify images: foveate classify default photo.jpg"""
     import msgspec
 
-    from foveate import api
+    from foveate import library
     from foveate.edge.images import read_image, write_image
     from foveate.edge.outputs.drawing import annotate
+    from foveate.edge.runtime.recognizer import Recognizer
 
     first = list(itertools.islice(items := _listed(paths), 2))
-    recognizer = api.load(bundle, 1 if len(first) > 1 else threads, backend, precision)
+    folder, is_alone = library.bundle_folder(bundle), len(first) < 2
+    recognizer = Recognizer.from_bundle(
+        folder, threads if is_alone else 1, backend, precision, lazily=is_alone
+    )
     tau, failed = recognizer.tau_or_default(tau), False
 
-    def attempt(item: _Picture | ImageError) -> "tuple[_Picture, api.Result] | ImageError":
+    def attempt(item: _Picture | ImageError) -> tuple[_Picture, Result] | ImageError:
         if isinstance(item, ImageError):
             return item
         try:

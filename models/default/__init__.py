@@ -1,4 +1,7 @@
-"""The ImageNet recognizer `default`: two hub encoders under the heads in this folder."""
+"""The ImageNet recognizer `default`: two hub encoders under the heads in this folder.
+
+The heads were fitted at 01c7303. `python -m foveate.calibrate.default_table` measures their table.
+"""
 
 from pathlib import Path
 

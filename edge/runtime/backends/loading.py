@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 from foveate.edge.errors import BundleError, FoveateError
@@ -90,24 +91,36 @@ def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
     return TensorRt()
 
 
-def open_variant(bundle: Bundle, runtime: Runtime, variant: Variant) -> Graphs:
-    def step(file: str, classifier: str | None) -> Graph:
-        encoder = runtime.open(bundle, file)
-        return chained(encoder, runtime.open(bundle, classifier) if classifier else None)
+def _checked(bundle: Bundle, runtime: Runtime, variant: Variant, name: str) -> Graph:
+    file, classifier = variant.graphs[name].file, variant.graphs[name].classifier
+    graph = chained(
+        runtime.open(bundle, file), runtime.open(bundle, classifier) if classifier else None
+    )
+    reference = replay.read_reference(bundle.folder / variant.reference, name)
+    replay.check(Graphs({name: graph}), reference, {name: variant.graphs[name].allowed})
+    return graph
 
-    return Graphs({name: step(g.file, g.classifier) for name, g in variant.graphs.items()})
+
+def _on_demand(bundle: Bundle, runtime: Runtime, variant: Variant) -> Loaded:
+    opened = cache(partial(_checked, bundle, runtime, variant))
+
+    def run(name: str, inputs: Tensors) -> Tensors:
+        try:
+            return opened(name)(inputs)
+        except BundleError as error:
+            raise BundleError(f"{bundle.folder} failed its check: {error}.") from None
+
+    return Loaded(variant, Graphs({name: partial(run, name) for name in variant.graphs}), runtime)
 
 
 def _passing(bundle: Bundle, runtime: Runtime, variants: list[Variant]) -> Iterator[Loaded]:
     for variant in variants:
         try:
-            backend = open_variant(bundle, runtime, variant)
-            reference = replay.read_reference(bundle.folder / variant.reference)
-            replay.check(backend, reference, {n: g.allowed for n, g in variant.graphs.items()})
+            graphs = {name: _checked(bundle, runtime, variant, name) for name in variant.graphs}
         except BundleError as error:
             log.warning("Not using %s with %s: %s.", variant.name, runtime.identity, error)
         else:
-            yield Loaded(variant, backend, runtime)
+            yield Loaded(variant, Graphs(graphs), runtime)
 
 
 def _frame_ms(bundle: Bundle, loaded: Loaded) -> float:
@@ -148,7 +161,9 @@ def _fastest(bundle: Bundle, runtime: Runtime, rivals: list[Variant]) -> Loaded 
     return best
 
 
-def load(bundle: Bundle, backend: str, precision: str | None, threads: int) -> Loaded:
+def load(
+    bundle: Bundle, backend: str, precision: str | None, threads: int, lazily: bool = False
+) -> Loaded:
     """On the bundle's own target its fastest variant, and elsewhere its first that passes."""
     runtime, variants = runtime_for(bundle, backend, threads), bundle.manifest.variants
     if precision:
@@ -157,7 +172,9 @@ def load(bundle: Bundle, backend: str, precision: str | None, threads: int) -> L
             raise FoveateError(f"{bundle.folder} has no precision {precision!r}, only {names}.")
     rivals, loaded = [variant for variant in variants if not variant.reserve], None
     on_arm = bundle.manifest.target == "pi" and platform.machine() in ("aarch64", "arm64")
-    if len(rivals) > 1 and (on_arm or runtime.name == "tensorrt"):
+    if lazily and len(variants) == 1:  # there is no other to fall back on
+        loaded = _on_demand(bundle, runtime, variants[0])
+    elif len(rivals) > 1 and (on_arm or runtime.name == "tensorrt"):
         loaded = _fastest(bundle, runtime, rivals)
         variants = [variant for variant in variants if variant.reserve]
     if not (loaded := loaded or next(_passing(bundle, runtime, variants), None)):

@@ -29,12 +29,13 @@ def record(backend: Backend, inputs: Mapping[str, Sequence[Tensors]]) -> Referen
     }
 
 
-def read_reference(path: Path) -> Reference:
+def read_reference(path: Path, only: str | None = None) -> Reference:
     cases: dict[str, dict[str, Case]] = defaultdict(lambda: defaultdict(lambda: Case({}, {})))
     with np.load(path) as stored:
         for key in stored.files:
             graph, number, side, tensor = key.split(".")
-            cases[graph][number][side == "out"][tensor] = stored[key]
+            if only in (None, graph):
+                cases[graph][number][side == "out"][tensor] = stored[key]
     return {graph: list(numbered.values()) for graph, numbered in cases.items()}
 
 
