@@ -31,6 +31,11 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",  # which its downloader, hf-xet, obeys too
     DISABLE_SAFETENSORS_CONVERSION="1",  # transformers would ask a service to convert a model
 )
+# Behind a slow mirror these are set to decades, which overflows the hub client's `epoll`.
+_LONGEST_WAIT_S = 2_000_000
+for _name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+    if os.environ.get(_name, "").isdecimal():
+        os.environ[_name] = str(min(int(os.environ[_name]), _LONGEST_WAIT_S))
 
 __all__ = [
     "Budget",

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from servers import web_receiver
 from skimage import data
 
 import foveate
@@ -24,6 +25,14 @@ def test_without_a_network_the_message_says_what_to_do(cli, tmp_path):
     done = cli("classify", "default", "any.jpg", env=os.environ | empty)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "Connect to the internet" in done.stderr.splitlines()[-1]
+
+
+def test_an_endless_hub_timeout_does_not_overflow(cli, tmp_path):
+    told = {"XDG_CACHE_HOME": str(tmp_path), "HF_HOME": str(tmp_path)}
+    with web_receiver() as hub:  # it has no models
+        told |= {"HF_ENDPOINT": f"http://{hub.address}", "HF_HUB_ETAG_TIMEOUT": "1500000000"}
+        done = cli("classify", "default", "any.jpg", env=os.environ | told)
+    assert "Cannot download" in done.stderr and "OverflowError" not in done.stderr
 
 
 def test_the_demo_tightens_its_budget_and_leaves_a_picture(cli, tmp_path):
