@@ -56,7 +56,7 @@ def write_bundle(
     return found
 
 
-def write_ungated(checkpoint: Checkpoint, out: Path) -> None:
+def write_ungated(checkpoint: Checkpoint, out: Path, in_float: bool = False) -> None:
     """For the built-in models and for baselines, where the user has given no images."""
     model = checkpoint.model
     with (
@@ -70,7 +70,9 @@ def write_ungated(checkpoint: Checkpoint, out: Path) -> None:
             crops = (resize(crop, *[geometry.crop_size] * 2) for crop in sample_crops())
             examples[ENCODE] = [{"crop": crop[None], "scale": unit} for crop in crops]
         choices = {
-            name: precision.in_dynamic_int8(path, examples.get(name, []))
+            name: precision.in_float(path, False)
+            if in_float
+            else precision.in_dynamic_int8(path, examples.get(name, []))
             for name, path in exported.graphs.items()
         }
         name = "int8" if any(choice.int8_share for choice in choices.values()) else "float"

@@ -66,14 +66,11 @@ def load_any(
         raise FoveateError(f"Only a bundle has precisions to choose from, and {model} is none.")
     library.require_train_extra("Running a checkpoint")
     from foveate.calibrate.torch_trt import compiled_recognizer
-    from foveate.models import checkpoint, machine
+    from foveate.models import checkpoint
     from foveate.models.backend import torch_recognizer
 
     loaded = checkpoint.load(folder)
-    if compiled:
-        return compiled_recognizer(loaded)
-    device = "cpu" if check_backend(backend) == "cpu" else machine.best_device()
-    return torch_recognizer(loaded.model.to(device), loaded.table)
+    return compiled_recognizer(loaded) if compiled else torch_recognizer(*loaded)
 
 
 def evaluate(
@@ -109,6 +106,12 @@ def evaluate(
 
     if report:
         library.require_train_extra("Plotting")
+    if (
+        library.is_checkpoint(Path(model))
+        and check_backend(backend) != "tensorrt"
+        and not precision
+    ):
+        model = library.quickest_in_float(Path(model), Path(data))
     recognizer = load_any(model, 1, backend, precision)
     tau = recognizer.tau_or_default(tau)
     samples, unknown = evaluation_samples(Path(data), recognizer.labels, recognizer.label_ids)

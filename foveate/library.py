@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT, COMMON = "default", "common"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
+WORTH_EXPORTING_GMACS = 1000  # ONNX Runtime is about twice as fast as torch
 BUILD = 7  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",
@@ -127,23 +128,35 @@ def _checksums(data: Path) -> list[tuple[str, str]]:
     return [(str(path.relative_to(data)), checksum(path)) for path in paths]
 
 
-def built_bundle(name: str, calibration: Path | None) -> Path:
+def built_bundle(name: str, calibration: Path | None, in_float: bool = False) -> Path:
     """The cached bundle of a built-in model, of a checkpoint, or of a timm classifier."""
+    suffix = ".float" if in_float else ".bundle"
 
     def build(folder: Path) -> None:
         from foveate.calibrate.bundling import describe, write_bundle, write_ungated
         from foveate.calibrate.refreshing import refresh, reusable
 
         manifest = describe((loaded := load_checkpoint(name)).model, "cpu")
-        cached = (reusable(other, manifest) for other in sorted(folder.parent.glob("*.bundle")))
+        cached = (reusable(other, manifest) for other in sorted(folder.parent.glob(f"*{suffix}")))
         if calibration:
             write_bundle(loaded, calibration, folder, "cpu", MAX_DROP, gated=False)
         elif earlier := next(filter(None, cached), None):
             refresh(loaded, manifest, earlier, folder)
         else:
-            write_ungated(loaded, folder)
+            write_ungated(loaded, folder, in_float)
 
     contents = _common_sources() if name == COMMON else name
     if name != COMMON and is_checkpoint(source := checkpoint_folder(name)):
         contents = [checksum(source / file) for file in (DESCRIPTION, WEIGHTS)]
-    return _cached((contents, calibration and _checksums(calibration)), ".bundle", name, build)
+    return _cached((contents, calibration and _checksums(calibration)), suffix, name, build)
+
+
+def quickest_in_float(checkpoint: Path, data: Path) -> Path:
+    """Itself, or its export where there is enough work in `data` to repay making that."""
+    from foveate.edge.images import find_files
+
+    rows = read_document(checkpoint / DESCRIPTION, Description, FORMAT).table.rows
+    images = sum(1 for _ in find_files(data)) if data.is_dir() else 0
+    if not rows or images * rows[-1].gmacs < WORTH_EXPORTING_GMACS:
+        return checkpoint
+    return built_bundle(str(checkpoint.resolve()), None, in_float=True)

@@ -9,10 +9,6 @@ def has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def accelerator() -> Accelerator:
     """Joins the other processes when started by `accelerate launch` or `torchrun`."""
     if gpu := torch.cuda.is_available():

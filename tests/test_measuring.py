@@ -7,6 +7,7 @@ from fakes import RedSpotter
 from simulation import generated_trace
 
 import foveate
+from foveate import library
 from foveate.calibrate import benchmark, evaluation, export
 from foveate.calibrate.photos import sample_photos
 from foveate.edge.images import read_image
@@ -75,6 +76,14 @@ def test_a_cascade_pays_for_its_second_network_only_where_the_first_is_unsure():
         e.tau: (e.latency_ms, e.top1) for e in benchmark._cascade([small, large], ours, [0, 1])
     }
     assert (found[0.3], found[0.4]) == ((1, 50), (11, 100))
+
+
+def test_a_checkpoint_scores_the_same_in_torch_and_exported(checkpoint, photos, monkeypatch):
+    in_torch = foveate.evaluate(checkpoint / "static", photos)
+    monkeypatch.setattr(library, "WORTH_EXPORTING_GMACS", 0)
+    exported = foveate.evaluate(checkpoint / "static", photos)
+    assert in_torch.model.endswith("(torch)") and exported.model.endswith("(float)")
+    assert (exported.top1, exported.confusions) == (in_torch.top1, in_torch.confusions)
 
 
 def test_curves():

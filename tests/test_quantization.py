@@ -288,7 +288,9 @@ def test_the_gate_shares_no_image_with_calibration_and_neither_with_test(photos,
     assert {s.path.parts[-3] for s in chosen.calibration + chosen.gate} == {"Train"}
 
 
-def test_a_bundle_that_does_not_replay_its_reference_never_serves(bundle, tmp_path, warnings):
+def test_a_bundle_that_does_not_replay_its_reference_never_serves(
+    cli, bundle, photos, tmp_path, warnings
+):
     copy = shutil.copytree(bundle, tmp_path / "copy")
     reference = read_reference(copy / "reference.npz")
     reference["head3"][1].outputs["logits"] *= -1
@@ -299,6 +301,8 @@ def test_a_bundle_that_does_not_replay_its_reference_never_serves(bundle, tmp_pa
     with pytest.raises(foveate.FoveateError, match="failed its check"):
         foveate.load(copy)
     assert "head3 gives the wrong logits" in warnings.text
+    for tried, status in ((bundle, 0), (copy, 1), (copy, 1)):  # one file's graphs open on demand
+        assert cli("classify", tried, photos / "TEST/2/0.png", "--tau=1").returncode == status
 
 
 def test_a_bundle_holds_no_local_paths(bundle, photos):

@@ -116,10 +116,10 @@ class Quantizer:
         for recipe in () if is_hopeless else recipes:
             for share in ALLOWANCES:
                 choices = self._choose(recipe, share * max_drop)
-                if any(choices == draft.choices for draft in drafts):
-                    break
                 is_float = all(choice.precision == precision.FLOAT for choice in choices.values())
-                if is_float or choices in tried:
+                if is_float or any(choices == draft.choices for draft in drafts):
+                    break
+                if choices in tried:
                     continue
                 tried.append(choices)
                 draft, figures = self._judge(recipe.name, choices)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from foveate.edge.images import Image, encode_image
-from foveate.edge.lazy_images import AnyImage
+from foveate.edge.lazy_images import WHOLE, AnyImage, lazy
 from foveate.edge.records import NONE, Event, FrameResult, Result, SeenObject
 from foveate.edge.runtime.geometry import Box, resize, shrunk
 from foveate.edge.runtime.recognizer import Recognizer
@@ -52,6 +52,12 @@ def _is_current(fixation: tuple[int, int, int, int], state: str, objects: list[S
     )
 
 
+def _for_the_eye(plane: np.ndarray, width: int, height: int) -> np.ndarray:
+    """One bilinear step will do for a picture that shrinks by less than half."""
+    is_near = 2 * width > plane.shape[1]
+    return cv2.resize(plane, (width, height)) if is_near else resize(plane, width, height)
+
+
 def annotate(
     frame: AnyImage,
     result: Result,
@@ -63,12 +69,13 @@ def annotate(
     rows, columns = frame.shape[:2]
     longest = min(max(rows, columns, 480), 1600)
     zoom = min(size[0] / columns, size[1] / rows) if size else longest / max(rows, columns)
-    picture = resize(frame, max(1, round(columns * zoom)), max(1, round(rows * zoom)))
+    fitted = max(1, round(columns * zoom)), max(1, round(rows * zoom))
+    picture = lazy(frame).read(WHOLE, fitted, _for_the_eye)
     width, height = size or (max(picture.shape[1], TILE[0]), picture.shape[0])
     # A fixed size has room for notes on the last few fixations.
     first_noted = max(len(result.fixations) - NOTES, 0) if size else 0
     lines = 2 + (NOTES if size else len(result.fixations) + 1) // 2
-    canvas = np.full((height + lines * LINE, width, 3), DARK, np.uint8)
+    canvas = np.full((height + lines * LINE, width, 3), DARK[0], np.uint8)  # a tuple is slow
     canvas[height - len(picture) : height, : picture.shape[1]] = picture
     state, objects = result.label, []
     if isinstance(result, FrameResult):

@@ -23,7 +23,7 @@ def measure(variants):
         flags = "--preset=paper", f"--variant={variant}", f"--seed={seed}", f"--cache={cache}"
         foveate("train", data, "--out", work / variant, *flags)
         seconds = time.monotonic() - started
-        found = json.loads(foveate("eval", work / variant, data, "--json"))
+        found = json.loads(foveate("eval", work / variant, data, "--json", "--threads=3"))
         steps = " ".join(f"{step['top1']:.1f}" for step in found["steps"])
         scales = " ".join(f"{step['scale']:.2f}" for step in found["steps"][1:])
         print(

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from foveate.edge.errors import BundleError, FoveateError
@@ -91,26 +92,41 @@ def runtime_for(bundle: Bundle, backend: str, threads: int) -> Runtime:
     return TensorRt()
 
 
-def _checked(bundle: Bundle, runtime: Runtime, variant: Variant, name: str) -> Graph:
+def _opened(bundle: Bundle, runtime: Runtime, variant: Variant, name: str) -> Graph:
     file, classifier = variant.graphs[name].file, variant.graphs[name].classifier
-    graph = chained(
-        runtime.open(bundle, file), runtime.open(bundle, classifier) if classifier else None
-    )
+    encoder = runtime.open(bundle, file)
+    return chained(encoder, runtime.open(bundle, classifier) if classifier else None)
+
+
+def _checked(bundle: Bundle, runtime: Runtime, variant: Variant, name: str) -> Graph:
+    graph = _opened(bundle, runtime, variant, name)
     reference = replay.read_reference(bundle.folder / variant.reference, name)
     replay.check(Graphs({name: graph}), reference, {name: variant.graphs[name].allowed})
     return graph
 
 
-def _on_demand(bundle: Bundle, runtime: Runtime, variant: Variant) -> Loaded:
-    opened = cache(partial(_checked, bundle, runtime, variant))
+def _memo(kind: str, bundle: Bundle, runtime: Runtime, *more: str) -> Path:
+    key = repr((sorted(bundle.manifest.checksums.items()), runtime.identity, *more)).encode()
+    return cache_folder() / kind / hashlib.sha256(key).hexdigest()[:24]
 
-    def run(name: str, inputs: Tensors) -> Tensors:
+
+def _on_demand(bundle: Bundle, runtime: Runtime, variant: Variant) -> Loaded:
+    """A check costs more than one picture does, so this machine makes each only once."""
+
+    @cache
+    def opened(name: str) -> Graph:
+        if (memo := _memo("passed", bundle, runtime, platform.node(), variant.name, name)).exists():
+            return _opened(bundle, runtime, variant, name)
         try:
-            return opened(name)(inputs)
+            graph = _checked(bundle, runtime, variant, name)
         except BundleError as error:
             raise BundleError(f"{bundle.folder} failed its check: {error}.") from None
+        with contextlib.suppress(OSError):
+            write_bytes(memo, b"")
+        return graph
 
-    return Loaded(variant, Graphs({name: partial(run, name) for name in variant.graphs}), runtime)
+    graphs = {name: lambda inputs, name=name: opened(name)(inputs) for name in variant.graphs}
+    return Loaded(variant, Graphs(graphs), runtime)
 
 
 def _passing(bundle: Bundle, runtime: Runtime, variants: list[Variant]) -> Iterator[Loaded]:
@@ -148,8 +164,7 @@ def _frame_ms(bundle: Bundle, loaded: Loaded) -> float:
 
 def _fastest(bundle: Bundle, runtime: Runtime, rivals: list[Variant]) -> Loaded | None:
     """They are timed once for each bundle and runtime."""
-    key = repr((sorted(bundle.manifest.checksums.items()), runtime.identity)).encode()
-    memo = cache_folder() / "fastest" / hashlib.sha256(key).hexdigest()[:24]
+    memo = _memo("fastest", bundle, runtime)
     with contextlib.suppress(OSError):
         known = [variant for variant in rivals if variant.name.encode() == memo.read_bytes()]
         if loaded := next(_passing(bundle, runtime, known), None):
