@@ -11,6 +11,7 @@ import numpy as np
 from foveate.edge.camera import Camera
 from foveate.edge.control.controller import Controller
 from foveate.edge.control.costs import StepCosts, Timing
+from foveate.edge.lazy_images import preview_of
 from foveate.edge.records import StopReason
 from foveate.edge.runtime.recognizer import Recognizer
 from foveate.edge.runtime.steps import Steps
@@ -78,6 +79,11 @@ class _Job:
     def make(self) -> Answer:
         return self.observation.make(self.camera.recognizer.steps)
 
+    @property
+    def needs_decoding(self) -> bool:
+        """Its frame is a large stream's, which may take far longer than the step does."""
+        return preview_of(self.observation.view.image) is not self.observation.view.image
+
 
 @dataclass
 class _Batch:
@@ -122,7 +128,8 @@ class Observer:
             batch, worst_s = _Batch(jobs), sum(self._timing(job).worst_ms for job in jobs) / 1000
             # A frame's result needs an answer, so the scene's first glance is waited for.
             must_wait = any(j.subject.answer is None and not j.subject.is_urgent for j in jobs)
-            if time.monotonic() + worst_s > until and not must_wait:
+            is_slow = until < math.inf and any(job.needs_decoding for job in jobs)
+            if (is_slow or time.monotonic() + worst_s > until) and not must_wait:
                 self._pending = batch, self._thread.submit(batch.make, self._helpers)
                 self._pending[1].add_done_callback(lambda _: self._wake())
                 return

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DEFAULT, COMMON = "default", "common"
 MAX_DROP = 1.0  # points of accuracy that quantizing may cost
-WORTH_EXPORTING_GMACS = 1000  # ONNX Runtime is about twice as fast as torch
+WORTH_EXPORTING_GMACS = 800  # ONNX Runtime is about twice as fast as torch
 BUILD = 7  # raised when export or quantization changes, so that cached bundles are rebuilt
 TRAIN_MODULES = (
     "torch",

@@ -140,6 +140,7 @@ def test_the_video_plays_in_real_time_and_unsure_frames_are_kept(tmp_path):
     assert (len(shots), shots[-1].time_s) == (90, pytest.approx(8.9)) and shots[
         0
     ].image().std() > 10
+    assert shots[0].image().shape == (480 + 80, 640, 3), "the notes must not squash the picture"
     assert [path.parent.name for path in (tmp_path / "review").glob("*/*")] == ["wren"]
 
 

@@ -109,7 +109,7 @@ class Recording:
         try:
             if self._part and self._part.size() > self._quota / PARTS:
                 self.close()
-            self._part = self._part or self._start(self._size)
+            self._part = self._part or self._start(canvas.shape[1::-1])
             self._part.write(canvas, repeats)
         except (OSError, av.FFmpegError) as error:
             self._fault = time.monotonic(), error

@@ -21,7 +21,7 @@ from foveate.edge.sources.live import Connection
 from foveate.edge.sources.streams import Stream
 from foveate.edge.tracking.thumbnails import changed_pixels, thumbnail
 
-KEPT_S, MOST_BYTES = 20.0, 64 * 2**20
+KEPT_S, MOST_BYTES, RECENT_PIXELS = 20.0, 64 * 2**20, 32_000_000
 # A camera's streams do not arrive together. The large one may be so much earlier or later.
 EARLY_S, LATE_S = 0.15, 0.8
 SAME_PIXELS = 3  # of a thumbnail, that may differ
@@ -41,8 +41,8 @@ class Backlog:
         self._pixels, self._kept, self._bytes = pixels, deque[_Kept](), 0
         self._news, self._decoding = threading.Condition(), threading.Lock()
         self._first, self._next = 0, -1  # the numbers of the oldest packet, and the next to decode
-        self._last: tuple[float, LazyImage] | None = None
-        self._lag_s = 0.0
+        self._recent = deque[tuple[float, LazyImage]]()  # objects' views are not in order of time
+        self._lag_s = self._usual_change = 0.0
 
     def add(self, packet: av.Packet) -> None:
         with self._news:
@@ -60,11 +60,11 @@ class Backlog:
             keys = [
                 n for n, one in kept if one.packet.is_keyframe and one.arrived <= since + EARLY_S
             ]
-        if keys and not (
-            self._last and keys[-1] <= self._next and self._last[0] <= since + 2 * EARLY_S
-        ):
+        is_at_hand = self._recent and self._recent[0][0] <= since + 2 * EARLY_S
+        if keys and not (is_at_hand and keys[-1] <= self._next):
             self._codec.flush_buffers()
-            self._next, self._last = keys[-1], None
+            self._recent.clear()
+            self._next = keys[-1]
         return bool(keys)
 
     def _packet(self, until: float) -> _Kept | None:
@@ -76,11 +76,10 @@ class Backlog:
             found = self._kept[index] if 0 <= index < len(self._kept) else None
         return found if found and found.arrived <= until else None
 
-    def _frames(self, since: float, until: float) -> Iterator[LazyImage]:
+    def _frames(self, since: float, until: float) -> Iterator[tuple[float, LazyImage]]:
         if not self._seek(since):
             return
-        if self._last and self._last[0] >= since:
-            yield self._last[1]
+        yield from (one for one in list(self._recent) if since <= one[0] <= until)
         while kept := self._packet(until):
             self._next += 1
             self._codec.skip_frame = "NONREF" if kept.arrived < since - EARLY_S else "DEFAULT"
@@ -89,23 +88,26 @@ class Backlog:
             except av.InvalidDataError:
                 continue
             for frame in frames:
-                self._last = kept.arrived, self._pixels(frame)
+                self._recent.append((kept.arrived, self._pixels(frame)))
+                if len(self._recent) > max(RECENT_PIXELS / (frame.width * frame.height), 1):
+                    self._recent.popleft()
                 if kept.arrived >= since:
-                    yield self._last[1]
+                    yield self._recent[-1]
 
     def matching(self, small: LazyImage, captured: float) -> LazyImage:
         """The frame near that time which looks most like `small`, or else `small` itself."""
-        wanted, best, least, most = thumbnail(small), small, math.inf, 0
+        wanted, best, least, found = thumbnail(small), small, math.inf, captured
         with self._decoding:
-            for image in self._frames(captured + self._lag_s - EARLY_S, captured + LATE_S):
+            enough = 1.5 * self._usual_change + SAME_PIXELS
+            for arrived, image in self._frames(captured + self._lag_s - EARLY_S, captured + LATE_S):
                 changed = changed_pixels(thumbnail(image.scaled(*small.size)), wanted)
                 if changed < least:
-                    best, least, is_clear = image, changed, most > 2 * changed + SAME_PIXELS
-                    if is_clear and self._last:
-                        self._lag_s = self._last[0] - captured
-                most = max(most, changed)
-                if changed <= SAME_PIXELS or changed > 1.5 * least + SAME_PIXELS:
+                    best, least, found = image, changed, arrived
+                # A camera that shakes has many false minima, so only a usual match ends the search.
+                if least <= SAME_PIXELS or (least <= enough and best is not image):
                     break
+            self._lag_s = max(found - captured, 0) if least <= enough else 0.0
+            self._usual_change = min(least, 2 * self._usual_change + 10 * SAME_PIXELS)
         return best
 
 
