@@ -10,8 +10,12 @@ from scenes import BLUE, GREEN, GROUND, RED, ground, path, shot, watch
 
 from foveate import Budget, Framing
 from foveate.edge.camera import Camera
+from foveate.edge.governor import Governor
 from foveate.edge.loop import Loop
+from foveate.edge.sources.frames import Pace
 from foveate.edge.tracking import objects
+from foveate.edge.tracking.regions import Region
+from foveate.edge.tracking.tracks import Track
 
 
 def walker(t):
@@ -258,3 +262,26 @@ def test_a_later_glance_with_no_fixation_takes_no_name_away():
 
     seen = watch(film, 8, options={"tau": 0})
     assert seen.labels == ["red"] and seen.calls.count("glance") > 2 and "encode" not in seen.calls
+
+
+@pytest.mark.parametrize("shaken", [Region(0, 0, 160, 120), Region(0, 0, 110, 120)])
+def test_a_resident_of_most_of_the_picture_does_not_take_in_all_who_pass(shaken):
+    track = Track(shaken, 0, 0.1, Region(0, 0, 160, 120), RED)
+    track.is_resident = True
+    for step in range(1, 12):
+        track.move(Region(8 * step, 20, 8 * step + 70, 110), step / 10, 0.1)
+    assert track.has_come and not track.is_resident
+
+
+def test_passing_over_an_idle_scene_loses_no_visitor(monkeypatch):
+    def dart(t):
+        return (
+            shot(t, (RED, path(t, (3.2, 20), (3.8, 200)), 70, 14, 14)) if 3.2 < t < 3.8 else shot(t)
+        )
+
+    usual = watch(dart, 7, 10)
+    monkeypatch.setattr(Governor, "is_thrifty", lambda _, camera: camera.watcher.is_tracking)
+    monkeypatch.setattr(Governor, "pace", lambda *_: Pace())
+    thrifty = watch(dart, 7, 10)
+    assert [v.frames for v in thrifty.visits] == [v.frames for v in usual.visits] != []
+    assert len(thrifty.results) < 0.7 * len(usual.results)

@@ -16,6 +16,7 @@ STEADY = 0.5  # intersection over union
 OTHER_COLOUR, OTHER_AREA = 90, 8  # levels, and times
 WHOLE = 0.4  # of its largest area
 REMNANT = 0.15  # of a track's area of late
+LARGEST_HOME, EVERYWHERE = 0.5, 0.85  # of the picture: for a resident that travels, and for any
 SIMILAR_AREA = 4.0  # times
 # A track is confirmed by being striking, or else by going somewhere or by lasting.
 FADED_CONTRAST = 1.8
@@ -149,12 +150,17 @@ class Track:
             self.has_entered |= is_moving and self.hits > 2
         travel = self.origin.travel(region) if self.has_entered else self._travel
         self.has_travelled |= math.hypot(*travel) > enough
+        self.has_travelled |= bool(self.home and self.home.area > EVERYWHERE * self.bounds.area)
         if self.home and not self.has_travelled:
             self.home = Region.around([self.home, region])
-        elif self.home and not (self.is_resident and region.overlap(self.home) > 0.3):
+        elif self.home and not (self.is_resident and self._is_at(self.home)):
             self.home, self.is_resident = None, False
         if region.iou(self._anchor) < 0.6:
             self._anchor, self.moved_s = region, now_s
+
+    def _is_at(self, home: Region) -> bool:
+        """Nothing could leave a home as large as a shake may make it, and all would be this one."""
+        return self.region.overlap(home) > 0.3 and home.area < LARGEST_HOME * self.bounds.area
 
     def judge(self, salience: Salience) -> None:
         pixels, contrast, likeness, is_calm = salience
