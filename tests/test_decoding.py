@@ -53,11 +53,11 @@ def test_any_turns_and_cuts_of_a_lazy_image_are_those_of_the_array():
     ],
 )
 def test_a_crop_has_the_colours_of_the_whole_frame(tmp_path, coding):
-    shot = next(iter(Video(encoded(tmp_path / "a.mp4", coding, seconds=0.1))))
-    whole, box = shot.image(), Box(33, 17, 200, 184)
-    for size in (167, 40):
+    shot = next(iter(Video(encoded(tmp_path / "a.mp4", f"-s 1280x720 {coding}", seconds=0.1))))
+    whole, box = shot.image(), Box(133, 17, 800, 684)
+    for size in (667, 40):
         ours, wanted = (resize(box.window(one), size, size) for one in (shot.lazy_image(), whole))
-        assert cv2.absdiff(ours, wanted).mean() < 3  # the wrong matrix gives 8 or more
+        assert cv2.absdiff(ours, wanted).mean() < 3
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from foveate.edge.sources.frames import Pace
 
 MOST_STRETCH = 4
 LONGEST_KEY_INTERVAL_S = 12.0  # beyond which key frames alone are too few to live on
+SMALL_PIXELS = 720 * 576  # FFmpeg converts such a frame whole in about the time of a crop
 PLANAR = frozenset(f"yuv{j}{kind}p" for j in ("", "j") for kind in ("420", "422", "444"))
 COLOUR_SPACES = {1: lazy_images.BT709, 9: lazy_images.BT2020, 10: lazy_images.BT2020}
 FULL_RANGE = 2  # these numbers are FFmpeg's
@@ -137,7 +138,8 @@ class Pixels:
 
         def read(shares: Shares, size: Size, resample: Resampler) -> Image:
             layout = frame.format.name
-            if layout not in PLANAR or (shares, size) == (WHOLE, shown):  # FFmpeg's is faster then
+            is_small = frame.width * frame.height <= SMALL_PIXELS
+            if layout not in PLANAR or is_small or (shares, size) == (WHOLE, shown):
                 reader = lazy_images.from_packed(self._whole(frame, shown)).read
             else:
                 is_full_range = frame.color_range == FULL_RANGE or "j" in layout
