@@ -117,7 +117,8 @@ def trained(photos, tmp_path_factory):
     return train_small(photos, tmp_path_factory.mktemp("cache"))
 
 
-def test_an_interrupted_run_loses_at_most_an_epoch(trained, photos, tmp_path, monkeypatch):
+def test_an_interrupted_run_goes_on_from_its_last_save(trained, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("foveate.models.trainer.SAVE_EVERY_S", 0)
     batches, forward = [], PaperObjective.forward
 
     def interrupted_once(self, *arguments):
