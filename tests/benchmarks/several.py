@@ -149,7 +149,7 @@ def together():
     delays = [1000 * (heard - event.time) for heard, event in arrivals]
     print(len(delays), "arrivals for", len(ids), "visits;", lone, "became none")
     print(f"ms from naming to subscriber: median {np.median(delays):.1f}, most {max(delays):.1f}")
-    for share in (0.7, 0.4):
+    for share in (0.7, 0.55, 0.4):
         limit = round(free.watts.mean() - (1 - share) * free.loop_w, 2)
         held = play(videos, seconds, f"--power={limit}")
         errors = 100 * (held.watts / limit - 1)
