@@ -45,6 +45,7 @@ class Governor:
     ) -> None:
         cameras = self._cameras = list(costs)
         self._pressure, self._saving_until = 0.0, -math.inf
+        self._usually_slowed_s = 0.0
         self.results_are_read: Callable[[Camera], bool] = lambda _: True  # those of each frame
         self.instructions = Instructions(budget, configs, state_folder)
         self.budget = self.instructions.budget()
@@ -100,7 +101,9 @@ class Governor:
         camera.stride = max(camera.watcher.interval_s / period_s, 1) if is_thrifty else 1
         # Half a period early, so that the nearest frame is taken, not always a later one.
         paced = camera.captured + interval_s - period_s / 2 if interval_s else -math.inf
-        return Pace(max(fresh_since, paced), interval_s, slowed_s >= KEY_FRAMES_S)
+        # One slow fixation's debt is no reason to be blind until the next key frame.
+        is_starved = min(slowed_s, self._usually_slowed_s) >= KEY_FRAMES_S
+        return Pace(max(fresh_since, paced), interval_s, is_starved)
 
     def record(self, effort: Effort, work: Work, is_cut_short: bool) -> None:
         controller, (interval_s, recognizing_ms, other_ms) = self.controller, effort.take()
@@ -119,6 +122,8 @@ class Governor:
         settings = controller.record(spent)
         is_pressed = settings.ruling in ("power", "max-temp")
         self._pressure = smoothed(self._pressure, is_pressed, interval_s / PRESSURE_S)
+        slowed_s, share = settings.interval_s * controller.cameras, interval_s / PRESSURE_S
+        self._usually_slowed_s = smoothed(self._usually_slowed_s, slowed_s, share)
         # With fewer frames, each would have more of the work, which a latency budget counts.
         if (self._pressure > 0.5 or settings.interval_s) and not self.budget.latency_ms:
             self._saving_until = time.monotonic() + SAVING_S

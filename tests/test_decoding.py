@@ -125,8 +125,8 @@ def test_a_power_budget_ends_by_decoding_only_key_frames(tmp_path):
     source, late = open_source(str(path)), []
     with Loop([Camera(ColourReader().recognizer(), source)], Budget(power_w=0.1)) as loop:
         for result in loop:
-            if loop.controller.settings.interval_s > 1 and len(late := [*late, result.frame]) == 3:
+            if loop.controller.settings.interval_s > 1 and len(late := [*late, result.frame]) == 5:
                 break
     with av.open(path) as video:
         keys = [number for number, frame in enumerate(video.decode()) if frame.key_frame]
-    assert len(late) == 3 and set(late[1:]) <= set(keys)
+    assert len(late) == 5 and set(late[2:]) <= set(keys)
