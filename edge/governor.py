@@ -93,16 +93,20 @@ class Governor:
         for camera in self._cameras:
             camera.tau = camera.taus.matching(self.controller.settings.tau, self.controller.taus)
 
+    @property
+    def _slowed_s(self) -> float:
+        """The least interval that the budgets leave each camera."""
+        return self.controller.settings.interval_s * self.controller.cameras
+
     def pace(self, camera: Camera) -> Pace:
         fresh_since = time.monotonic() - self.controller.oldest_useful_ms() / 1000
-        slowed_s = self.controller.settings.interval_s * self.controller.cameras
-        interval_s, period_s = max(slowed_s, self._saving_s(camera)), camera.source.period_s
+        interval_s, period_s = max(self._slowed_s, self._saving_s(camera)), camera.source.period_s
         is_thrifty = self.is_thrifty(camera)
         camera.stride = max(camera.watcher.interval_s / period_s, 1) if is_thrifty else 1
         # Half a period early, so that the nearest frame is taken, not always a later one.
         paced = camera.captured + interval_s - period_s / 2 if interval_s else -math.inf
         # One slow fixation's debt is no reason to be blind until the next key frame.
-        is_starved = min(slowed_s, self._usually_slowed_s) >= KEY_FRAMES_S
+        is_starved = min(self._slowed_s, self._usually_slowed_s) >= KEY_FRAMES_S
         return Pace(max(fresh_since, paced), interval_s, is_starved)
 
     def record(self, effort: Effort, work: Work, is_cut_short: bool) -> None:
@@ -121,9 +125,9 @@ class Governor:
         )
         settings = controller.record(spent)
         is_pressed = settings.ruling in ("power", "max-temp")
-        self._pressure = smoothed(self._pressure, is_pressed, interval_s / PRESSURE_S)
-        slowed_s, share = settings.interval_s * controller.cameras, interval_s / PRESSURE_S
-        self._usually_slowed_s = smoothed(self._usually_slowed_s, slowed_s, share)
+        share = interval_s / PRESSURE_S
+        self._pressure = smoothed(self._pressure, is_pressed, share)
+        self._usually_slowed_s = smoothed(self._usually_slowed_s, self._slowed_s, share)
         # With fewer frames, each would have more of the work, which a latency budget counts.
         if (self._pressure > 0.5 or settings.interval_s) and not self.budget.latency_ms:
             self._saving_until = time.monotonic() + SAVING_S

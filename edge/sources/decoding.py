@@ -17,7 +17,7 @@ from foveate.edge.sources.frames import Pace
 
 MOST_STRETCH = 4
 LONGEST_KEY_INTERVAL_S = 12.0  # beyond which key frames alone are too few to live on
-SMALL_PIXELS = 720 * 576  # FFmpeg converts such a frame whole in about the time of a crop
+SMALL_PIXELS = 720 * 576  # cheap to convert whole, and tracking was tuned on FFmpeg's colours
 PLANAR = frozenset(f"yuv{j}{kind}p" for j in ("", "j") for kind in ("420", "422", "444"))
 COLOUR_SPACES = {1: lazy_images.BT709, 9: lazy_images.BT2020, 10: lazy_images.BT2020}
 FULL_RANGE = 2  # these numbers are FFmpeg's
