@@ -31,6 +31,7 @@ from foveate.edge.history.store import History
 from foveate.edge.records import Event
 
 FPS, LEAD_IN, WINDOW_S, SETTLING_S = 30, 120, 10, 5
+DELAY_S = 0.22  # from starting a stream to a result, beyond the time in the clip
 # Frames of each clip: those that are played, and those in which nothing passes.
 PLAYED = {"fall": (0, 1600), "office": (0, 2050), "pedestrian": (0, 1099), "traffic": (0, 1570)}
 EMPTY = {"fall": (1010, 1450), "office": (0, 500), "pedestrian": (0, 270)}
@@ -122,9 +123,9 @@ def found(name, visits, common, first):
 def report(run, common):
     for one in run.status.cameras:
         visits = [e for _, e in run.heard if (e.event, e.camera) == ("visit", one.name)]
-        # A stream is joined at a key frame, and so at a whole second.
+        # Frames count from the first packet, which may come at any moment between key frames.
         joined_s = np.median([v.time - v.frames[1] / FPS for v in visits] or [0]) - run.began
-        first = PLAYED[one.name][0] - LEAD_IN + FPS * round(joined_s - 0.25)
+        first = PLAYED[one.name][0] - LEAD_IN + round(FPS * (joined_s - DELAY_S))
         counts = f"{one.observations} observations, {one.frames} frames, {one.dropped} dropped"
         print(f"  {one.name}: {found(one.name, visits, common, first)}; {counts} [{joined_s:.2f}]")
 
